@@ -1,0 +1,11 @@
+"""Fast LSTM, GRU and RNN layers over sequences of any lengths, on CPU and NVIDIA GPU."""
+
+from rnnkit.cells import GRU, LSTM, RNN
+from rnnkit.combine import bidirectional, stack
+from rnnkit.engine import Plan
+from rnnkit.layer import Layer
+from rnnkit.padding import pad, unpad
+from rnnkit.ragged import Ragged
+
+__version__ = "0.1.0"
+__all__ = ["GRU", "LSTM", "RNN", "Layer", "Plan", "Ragged", "bidirectional", "pad", "stack", "unpad"]

@@ -1,0 +1,56 @@
+"""Which row each sequence reads and writes at each step: the one description of every input form."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from rnnkit import arrays
+from rnnkit.arrays import Indices
+from rnnkit.ragged import check_lengths
+
+Layout = Literal["ragged", "time_major", "batch_major"]
+
+
+class Batch(NamedTuple):
+    """Step t of sequence s is row `starts[s] + t * step_stride`, for t below its length. Other rows are padding."""
+
+    layout: Layout
+    size: int  # sequences
+    steps: int  # the padded length; for ragged data, the longest length
+    lengths: Indices | None  # [size]; None if every sequence has `steps` steps
+    offsets: Indices | None = None  # [size + 1]; ragged data only
+
+    @classmethod
+    def ragged(cls, offsets: Indices, lengths: Indices) -> Self:
+        return cls("ragged", len(lengths), int(lengths.max(initial=0)), lengths, offsets)
+
+    @classmethod
+    def padded(cls, shape: tuple[int, ...], batch_first: bool, lengths: Any = None) -> Self:
+        """The batch of an array [steps, batch, ...] or [batch, steps, ...], with `lengths` as the user gave them."""
+        size, steps = (shape[0], shape[1]) if batch_first else (shape[1], shape[0])
+        if lengths is not None:
+            lengths = arrays.as_indices("lengths", lengths)
+            if len(lengths) != size:
+                raise ValueError(f"lengths: expected {size}, one for each sequence, got {len(lengths)}")
+            check_lengths(lengths, steps, "the padded length")
+        return cls("batch_major" if batch_first else "time_major", size, steps, lengths)
+
+    @property
+    def step_stride(self) -> int:
+        return self.size if self.layout == "time_major" else 1
+
+    @property
+    def starts(self) -> Indices:
+        if self.offsets is not None:
+            return self.offsets[:-1]
+        sequences = np.arange(self.size, dtype=np.int64)
+        return sequences if self.layout == "time_major" else sequences * self.steps
+
+    @property
+    def all_lengths(self) -> Indices:
+        return np.full(self.size, self.steps, np.int64) if self.lengths is None else self.lengths
+
+    @property
+    def rows(self) -> int:
+        """Rows of the array, padding included."""
+        return self.size * self.steps if self.offsets is None else int(self.offsets[-1])

@@ -1,0 +1,1 @@
+"""Layers and padding on the CPU."""

@@ -1,0 +1,54 @@
+"""What a layer asks of the code that runs it on one device."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rnnkit.call import Call, Result
+from rnnkit.network import Network
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one call would run."""
+
+    device: str
+    backend: str
+    kernel: str
+    schedule: str
+    threads: int  # host threads
+    detail: str = ""  # how the work is divided
+
+    def __str__(self) -> str:
+        detail = f" ({self.detail})" if self.detail else ""
+        return (
+            f"{self.device}: backend {self.backend}, kernel {self.kernel}, "
+            f"schedule {self.schedule}, threads {self.threads}{detail}"
+        )
+
+
+class Engine(Protocol):
+    """Runs one network. Making one is cheap: weights are packed or uploaded at the first call. Calls may overlap."""
+
+    def forward(self, call: Call) -> Result: ...
+
+    def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
+        """`Layer.step`'s result if the unchecked arguments are already in the engine's own form, else None."""
+
+    def plan(self, call: Call) -> Plan: ...
+
+    def load(self, network: Network) -> None:
+        """Use other weights from now on, with the same configuration. Calls under way keep the old ones."""
+
+    def close(self) -> None:
+        """Release what the engine holds. A later call acquires it again."""
+
+
+def engine_for(network: Network) -> Engine:
+    # Imported here, since both engines import this module, and so that the CPU never loads the GPU's code.
+    if network.config.device == "cpu":
+        from rnnkit.cpu.engine import CpuEngine
+
+        return CpuEngine(network)
+    from rnnkit.cuda.engine import CudaEngine
+
+    return CudaEngine(network)

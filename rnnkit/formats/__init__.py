@@ -1,0 +1,1 @@
+"""Weights from other libraries, converted to rnnkit's names and gate order."""

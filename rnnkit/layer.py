@@ -1,0 +1,168 @@
+"""What every recurrent layer can do, whatever its cell."""
+
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from rnnkit import checks, parameters
+from rnnkit.call import Result, sequence_call, step_call
+from rnnkit.engine import Plan, engine_for
+from rnnkit.network import Config, Network, Stage, Weights, suffix
+from rnnkit.options import COMMON_DEFAULTS
+from rnnkit.parameters import Shapes
+from rnnkit.ragged import Ragged
+
+PICKLE_FORMAT = 1
+
+
+class Layer(ABC):
+    """A stack of recurrent layers with its weights. Calls keep no state, and may come from several threads at once."""
+
+    _given_weights: Any = None  # set by from_state_dict, to spare drawing weights that would be replaced
+
+    def __init__(self, options: dict[str, Any], **cell_config: Any) -> None:
+        shared = {name: value for name, value in options.items() if name in Config.__dataclass_fields__}
+        self._options = options
+        self._config = config = Config(**shared, **cell_config)
+        self._shapes = {
+            name + suffix(layer, direction): shape
+            for layer in range(config.num_layers)
+            for direction in range(config.directions)
+            for name, shape in self._parameter_shapes(config, config.layer_input_size(layer)).items()
+        }
+        if self._given_weights is None:
+            weights = parameters.draw(config, self._shapes, options["seed"])
+        else:
+            weights = parameters.take(config, self._shapes, self.__dict__.pop("_given_weights"))
+        self._network = Network(config, weights, self._stages)
+        self._engine = engine_for(self._network)
+
+    @staticmethod
+    @abstractmethod
+    def _parameter_shapes(config: Config, input_size: int) -> Shapes:
+        """The parameters of one layer and direction, named without suffix."""
+
+    @staticmethod
+    @abstractmethod
+    def _stages(config: Config, weights: Weights) -> list[Stage]:
+        """Those parameters as the stages of one step."""
+
+    @classmethod
+    def from_state_dict(cls, weights: Any, /, **options: Any) -> Self:
+        """`cls(**options)` with these weights."""
+        layer = cls.__new__(cls)
+        layer._restore(weights, options)
+        return layer
+
+    def _restore(self, weights: Any, options: dict[str, Any]) -> None:
+        self._given_weights = weights
+        # A user's subclass may have a constructor of its own; the options are those of the cell's class.
+        self._cell_class().__init__(self, **options)
+
+    @classmethod
+    def _cell_class(cls) -> Any:
+        return next(base for base in cls.__mro__ if Layer in base.__bases__)
+
+    def __call__(
+        self, x: Any, state: Any = None, lengths: Any = None, resets: Any = None, return_cells: bool = False
+    ) -> Any:
+        """Run whole sequences, and return (y, state), or (y, state, cells) with `return_cells`.
+
+        x is a Ragged, a padded array [steps, batch, input] with optional `lengths`, or one sequence [steps, input];
+        y has the same form. The state is h, or (h, c) for an LSTM, each [layers * directions, batch, width].
+        `resets` has a boolean for each step of x: True starts a new episode there, from zero state.
+        """
+        if (
+            return_cells is not False
+            and checks.flag("return_cells", return_cells)
+            and len(self._config.state_widths) < 2
+        ):
+            raise ValueError(f"return_cells: expected False, as a {type(self).__name__} has no cell state, got True")
+        result = self._engine.forward(sequence_call(self._config, x, state, lengths, resets, bool(return_cells)))
+        y, cells = result.y, result.cells
+        if isinstance(x, Ragged):
+            y, cells = x.with_data(y), x.with_data(cells) if return_cells else None
+        return (y, _public_state(result), cells) if return_cells else (y, _public_state(result))
+
+    def step(self, x: Any, state: Any = None, resets: Any = None) -> tuple[Any, Any]:
+        """Run one step x [batch, input] or [input], and return (y, state)."""
+        if resets is None and (quick := self._engine.quick_step(x, state)):
+            return quick
+        result = self._engine.forward(step_call(self._config, x, state, resets))
+        return result.y, _public_state(result)
+
+    def plan(
+        self, x: Any, state: Any = None, lengths: Any = None, resets: Any = None, return_cells: bool = False
+    ) -> Plan:
+        """The backend, kernel, schedule and threads that this call would use."""
+        return self._engine.plan(sequence_call(self._config, x, state, lengths, resets, return_cells))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments: `type(net)(**net.options)` makes a layer like this one."""
+        return copy.deepcopy(self._options)
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """NumPy copies of the parameters, under PyTorch's names. bfloat16 comes as float32."""
+        return {key: array.copy() for key, array in self._network.weights.items()}
+
+    def load_state_dict(self, weights: Any) -> None:
+        """Copy all parameters from arrays on either device. If any is missing, extra or misshapen, none changes."""
+        self._network = Network(self._config, parameters.take(self._config, self._shapes, weights), self._stages)
+        self._engine.load(self._network)
+
+    def to(self, device: Any = None, **options: Any) -> Self:
+        """A new layer with these weights on `device`. Other options, such as dtype or backend, may change too."""
+        moved = {} if device is None else {"device": device}
+        if str(device) == "cpu" and self._config.backend == "cudnn":
+            moved["backend"] = "auto"
+        return self.from_state_dict(self._network.weights, **self._options | moved | options)
+
+    @property
+    def cudnn_cache(self) -> Any:
+        """The rnnkit.cuda.CudnnRNNCache that owns this layer's cuDNN objects."""
+        if self._config.device == "cpu":
+            raise AttributeError("cudnn_cache: expected a layer on the GPU, got one on the CPU")
+        return self._engine.cudnn_cache  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        """Release the layer's GPU resources and packed weights now. A later call acquires them again."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("_options", "_config", "_shapes", "_network", "_engine")
+        return {
+            "format": PICKLE_FORMAT,
+            "options": self._options,
+            "weights": dict(self._network.weights),
+            "attributes": {name: value for name, value in self.__dict__.items() if name not in own},
+        }
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        if stored["format"] > PICKLE_FORMAT:
+            raise ValueError(f"pickled layer: expected format {PICKLE_FORMAT}, got {stored['format']}; upgrade rnnkit")
+        self._restore(stored["weights"], stored["options"])
+        self.__dict__.update(stored["attributes"])
+
+    def __repr__(self) -> str:
+        signature = inspect.signature(self._cell_class()).parameters
+        defaults = {name: parameter.default for name, parameter in signature.items()} | COMMON_DEFAULTS
+        changed = [
+            repr(self._options[name]) if default is inspect.Parameter.empty else f"{name}={self._options[name]!r}"
+            for name, default in defaults.items()
+            if self._options.get(name, default) != default
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def _public_state(result: Result) -> Any:
+    return result.state if len(result.state) == 2 else result.state[0]

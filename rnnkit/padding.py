@@ -1,0 +1,93 @@
+"""Between ragged and padded data."""
+
+from typing import Any
+
+import numpy as np
+
+from rnnkit import arrays, checks
+from rnnkit.arrays import Array
+from rnnkit.batch import Batch
+from rnnkit.cpu import padding as cpu_padding
+from rnnkit.ragged import Ragged, offsets_of
+
+
+def pad(
+    x: Ragged,
+    batch_first: bool = False,
+    value: Any = 0,
+    length: int | None = None,
+    level: int = -1,
+    norm_by_times: bool = False,
+) -> Array:
+    """x's sequences as an array [length, batch, ...], or [batch, length, ...] with `batch_first`.
+
+    `value`, a scalar or one step, fills the rest; `length` defaults to the longest sequence's. `level` says
+    which level of nested offsets delimits the sequences. `norm_by_times` divides each sequence by its length.
+    """
+    if not isinstance(x, Ragged):
+        raise TypeError(f"x: expected a Ragged, got {type(x).__name__}")
+    x.check_rows("x.data")
+    _check_data("x", x.data, norm_by_times)
+    offsets = x.row_offsets(level)
+    lengths = np.diff(offsets)
+    longest = int(lengths.max(initial=0))
+    steps = longest if length is None else checks.integer("length", length, 0)
+    if steps < longest:
+        raise ValueError(f"length: expected at least {longest}, the longest sequence's, got {steps}")
+    batch = Batch(
+        "batch_major" if checks.flag("batch_first", batch_first) else "time_major", len(lengths), steps, lengths
+    )
+    return _device_padding(x.data).pad(x.data, offsets, batch, _fill(value, x.data), bool(norm_by_times))
+
+
+def unpad(padded: Any, lengths: Any, batch_first: bool = False, norm_by_times: bool = False) -> Ragged:
+    """The first `lengths[s]` steps of each sequence of `padded` [length, batch, ...], copied end to end.
+
+    `norm_by_times` divides each sequence by its length here too, so with it `unpad` is `pad`'s adjoint, not its inverse.
+    """
+    padded = arrays.as_array("padded", padded)
+    _check_data("padded", padded, norm_by_times)
+    if padded.ndim < 2:
+        form = "[batch, length, ...]" if batch_first else "[length, batch, ...]"
+        raise ValueError(f"padded: expected shape {form}, got {tuple(padded.shape)}")
+    if lengths is None:
+        raise TypeError("lengths: expected one integer for each sequence, got None")
+    batch = Batch.padded(padded.shape, checks.flag("batch_first", batch_first), lengths)
+    offsets = offsets_of(batch.all_lengths)
+    return Ragged(_device_padding(padded).unpad(padded, offsets, batch, bool(norm_by_times)), offsets)
+
+
+def _device_padding(array: Array) -> Any:
+    if not arrays.on_gpu(array):
+        return cpu_padding
+    from rnnkit.cuda import padding as cuda_padding
+
+    return cuda_padding
+
+
+def _check_data(name: str, data: Array, norm_by_times: bool) -> None:
+    kind = arrays.dtype_kind(data)
+    if kind not in "fiubc":
+        raise TypeError(f"{name}: expected numbers, got dtype {data.dtype}")
+    if checks.flag("norm_by_times", norm_by_times) and kind != "f":
+        raise TypeError(f"{name}: expected floating-point data for norm_by_times, got dtype {data.dtype}")
+    arrays.refuse_gradients(name, data)
+
+
+def _fill(value: Any, data: Array) -> np.ndarray[Any, Any]:
+    """The pad value on the host: a scalar or one step, which data's dtype can hold."""
+    fill = arrays.to_numpy(arrays.as_array("value", value))
+    step = tuple(data.shape[1:])
+    if fill.size == 1 and fill.ndim <= max(1, len(step)):
+        fill = fill.reshape(())
+    elif fill.shape != step:
+        raise ValueError(f"value: expected a scalar or one step of shape {step}, got shape {fill.shape}")
+    kind = arrays.dtype_kind(data)
+    if arrays.dtype_kind(fill) not in ("fiubc" if kind == "c" else "fiub"):
+        raise TypeError(f"value: expected numbers that {data.dtype} can hold, got {value!r}")
+    if kind in "iub":
+        with np.errstate(invalid="ignore"):
+            held = fill.astype(str(data.dtype).removeprefix("torch."))
+        if not np.array_equal(held, fill):
+            raise ValueError(f"value: expected numbers that {data.dtype} can hold, got {value!r}")
+    return fill
