@@ -52,6 +52,9 @@ class BuildWithOpenBLAS(build_ext):
             if ".so" in file.suffixes or file.name.startswith("LICENSE"):
                 (vendor / file.name).unlink(missing_ok=True)  # a running process may have the old one mapped
                 shutil.copy(str(file.locate()), vendor)
+        if not self.inplace:  # a checkout's kernels are compiled from where they lie
+            for folder in ("cuda_src", "include"):
+                shutil.copytree(folder, vendor.with_name("_sources") / folder, dirs_exist_ok=True)
 
 
 setup(

@@ -68,25 +68,25 @@ def check_common(
             raise ValueError(f"clip: expected None or a positive bound, got {options['clip']}")
     if options["seed"] is not None:
         options["seed"] = checks.integer("seed", options["seed"], 0)
-    options["device"] = _device(options["device"])
+    options["device"] = device_name(options["device"])
     on_cpu = options["device"] == "cpu"
     place = " on the CPU" if on_cpu else ""
     dtypes = ("float32", "float64") if on_cpu else ("float32", "float64", "float16", "bfloat16")
     backends = ("auto", "fused", "blas") if on_cpu else ("auto", "fused", "blas", "cudnn")
-    options["dtype"] = checks.choice(f"dtype{place}", _dtype_name(options["dtype"]), dtypes)
+    options["dtype"] = checks.choice(f"dtype{place}", dtype_name(options["dtype"]), dtypes)
     checks.choice(f"backend{place}", options["backend"], backends)
     checks.choice("schedule", options["schedule"], ("auto", "sequence", "batch"))
     return options
 
 
-def _device(device: object) -> str:
+def device_name(device: object) -> str:
     name = str(device)  # also takes a torch.device
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise ValueError(f"device: expected 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     return name
 
 
-def _dtype_name(dtype: Any) -> object:
+def dtype_name(dtype: Any) -> object:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dtype, torch.dtype):
         return str(dtype).removeprefix("torch.")

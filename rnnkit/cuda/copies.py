@@ -1,0 +1,80 @@
+"""Copies to and within device memory, queued on a stream. The device's context must be current."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from rnnkit.cuda import kernel
+from rnnkit.cuda.device import Device, is_capturing
+from rnnkit.cuda.driver import cu
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.kernel import Kernel
+
+_THREADS = 256
+LITERAL_BYTES = kernel.PARAMETER_LIMIT - 16
+
+
+class View(NamedTuple):
+    """Where the elements of any library's device array lie."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None  # in elements; None for C order
+    dtype: str
+
+    def runs(self) -> list[tuple[int, int]]:
+        """(length, stride) of each axis, with neighbours merged where they are contiguous."""
+        if self.strides is None:
+            return [(math.prod(self.shape), 1)]
+        runs: list[tuple[int, int]] = []
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == length * stride:
+                runs[-1] = (runs[-1][0] * length, stride)
+            elif length != 1:
+                runs.append((length, stride))
+        return runs or [(1, 1)]
+
+    @property
+    def dense(self) -> bool:
+        return self.strides is None or [stride for _, stride in self.runs()] == [1]
+
+
+def copy(device: Device, stream: int, source: View, target: int, dtype: str) -> None:
+    """Write the elements of `source` to `target`, in C order and as `dtype`."""
+    count, size = math.prod(source.shape), DTYPES[dtype].size
+    if count == 0:
+        return
+    if source.dtype == dtype and source.dense:
+        cu.cuMemcpyDtoDAsync(target, source.pointer, count * size, stream)
+        return
+    types = [f"Words<{size}>::Type"] * 2 if source.dtype == dtype else [DTYPES[d].c_name for d in (source.dtype, dtype)]
+    if None in types:
+        raise TypeError(f"dtype: expected real types to convert between, got {source.dtype} and {dtype}")
+    lengths, strides = zip(*source.runs(), strict=True)
+    launch = _copy_kernel(device, *types, len(lengths)).launch
+    launch(stream, -(-count // _THREADS), source.pointer, target, count, *lengths, *strides)
+
+
+def upload(device: Device, stream: int, source: NDArray[Any], target: int) -> None:
+    """Copy a dense host array, which may change or go as soon as this returns."""
+    if is_capturing(stream):
+        data = source.tobytes()
+        for start in range(0, len(data), LITERAL_BYTES):
+            part = data[start : start + LITERAL_BYTES]
+            _literal_kernel(device).launch(stream, 1, target + start, len(part), part)
+    elif source.nbytes:
+        cu.cuMemcpyHtoDAsync(target, source.ctypes.data, source.nbytes, stream)
+
+
+@functools.cache
+def _copy_kernel(device: Device, source: str, target: str, rank: int) -> Kernel:
+    function = kernel.function(device, "copy.cu", "copy", SOURCE=source, TARGET=target, RANK=rank)
+    return Kernel(function, f"PPq{2 * rank}q", _THREADS)
+
+
+@functools.cache
+def _literal_kernel(device: Device) -> Kernel:
+    function = kernel.function(device, "literal.cu", "literal", CAPACITY=LITERAL_BYTES)
+    return Kernel(function, f"Pi{LITERAL_BYTES}s", _THREADS)
