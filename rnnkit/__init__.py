@@ -1,5 +1,8 @@
 """Fast LSTM, GRU and RNN layers over sequences of any lengths, on CPU and NVIDIA GPU."""
 
+import importlib
+from typing import Any
+
 from rnnkit.cells import GRU, LSTM, RNN
 from rnnkit.combine import bidirectional, stack
 from rnnkit.engine import Plan
@@ -9,3 +12,9 @@ from rnnkit.ragged import Ragged
 
 __version__ = "0.1.0"
 __all__ = ["GRU", "LSTM", "RNN", "Layer", "Plan", "Ragged", "bidirectional", "pad", "stack", "unpad"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "cuda":  # imported on demand, so that work on the CPU never loads the GPU's code
+        return importlib.import_module("rnnkit.cuda")
+    raise AttributeError(f"module 'rnnkit' has no attribute {name!r}")

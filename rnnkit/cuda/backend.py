@@ -1,0 +1,40 @@
+"""What the GPU engine asks of each way to run a network."""
+
+from typing import NamedTuple, Protocol
+
+from rnnkit.call import Call
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.queue import Queue
+from rnnkit.engine import Plan
+from rnnkit.network import Network
+
+
+class Pointers(NamedTuple):
+    """A call's arrays on the device: dense, aligned to 16 bytes, and in the layer's dtype. 0 stands for none."""
+
+    x: int  # [batch.rows, input]
+    h0: int  # [layers * directions, batch, width of h]; none means zeros
+    c0: int  # [layers * directions, batch, hidden]
+    resets: int  # [batch.rows], bytes of 0 or 1
+    y: int  # [batch.rows, directions * width of h]; a backend writes every element of the results, padding too
+    h: int
+    c: int
+    cells: int  # [batch.rows, directions * hidden]
+
+
+class Backend(Protocol):
+    """Making one is cheap and needs no GPU. Its other methods may be called from several threads at once."""
+
+    def refusal(self, call: Call, device: Device) -> str | None:
+        """Why it cannot serve this call, in words that follow "it", or None if it can."""
+
+    def plan(self, call: Call, device: Device) -> Plan: ...
+
+    def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
+        """Queue a call that has at least one sequence and one row, inside `with queue`."""
+
+    def load(self, network: Network) -> None:
+        """Use other weights from now on. Calls under way keep the old ones."""
+
+    def close(self) -> None:
+        """Release what it holds on the GPU. A later call acquires it again."""
