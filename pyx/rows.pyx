@@ -38,9 +38,12 @@ cdef void move(char* data, const int64_t[::1] offsets, char* padded, const int64
         for t in range(longest):
             for s in range(first, last):
                 length, row = offsets[s + 1] - offsets[s], padded + (starts[s] + t * step_stride) * width
-                if fill:
-                    copy(row, data + (offsets[s] + t) * width if t < length else fill, width)
-                elif t < length:
+                if t >= length:
+                    if fill:
+                        copy(row, fill, width)
+                elif fill:
+                    copy(row, data + (offsets[s] + t) * width, width)
+                else:
                     copy(data + (offsets[s] + t) * width, row, width)
         first = last
 

@@ -2,11 +2,11 @@
 
 import numbers
 from collections.abc import Collection
-
-import numpy as np
+from typing import Any
 
 
 def integer(name: str, value: object, minimum: int | None = None, maximum: int | None = None) -> int:
+    value = _scalar(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name}: expected an integer, got {value!r}")
     number = int(value)
@@ -18,13 +18,15 @@ def integer(name: str, value: object, minimum: int | None = None, maximum: int |
 
 
 def real(name: str, value: object) -> float:
+    value = _scalar(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name}: expected a number, got {value!r}")
     return float(value)
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+    value = _scalar(value)
+    if not isinstance(value, numbers.Integral) or value not in (0, 1):
         raise TypeError(f"{name}: expected True or False, got {value!r}")
     return bool(value)
 
@@ -33,3 +35,8 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def _scalar(value: Any) -> object:
+    """Python's number for an array without axes, such as `lengths.max()` in any library."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value

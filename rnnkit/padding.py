@@ -85,9 +85,9 @@ def _fill(value: Any, data: Array) -> np.ndarray[Any, Any]:
     kind = arrays.dtype_kind(data)
     if arrays.dtype_kind(fill) not in ("fiubc" if kind == "c" else "fiub"):
         raise TypeError(f"value: expected numbers that {data.dtype} can hold, got {value!r}")
-    if kind in "iub":
-        with np.errstate(invalid="ignore"):
-            held = fill.astype(str(data.dtype).removeprefix("torch."))
-        if not np.array_equal(held, fill):
-            raise ValueError(f"value: expected numbers that {data.dtype} can hold, got {value!r}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        held = fill.astype(str(data.dtype).removeprefix("torch.").replace("bfloat16", "float32"))
+    # Floating-point data may round the value, but not to infinity.
+    if not (np.array_equal(held, fill) if kind in "iub" else np.array_equal(np.isfinite(held), np.isfinite(fill))):
+        raise ValueError(f"value: expected numbers that {data.dtype} can hold, got {value!r}")
     return fill
