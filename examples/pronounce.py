@@ -30,9 +30,8 @@ PHONEMES = """<pad> <unk> <s> </s> AA0 AA1 AA2 AE0 AE1 AE2 AH0 AH1 AH2 AO0 AO1 A
 
 
 class Pronouncer:
-    def __init__(self, checkpoint: Path, device: str = "cpu") -> None:
-        with np.load(checkpoint) as stored:
-            self.arrays = dict(stored)
+    def __init__(self, arrays: dict[str, Any], device: str) -> None:
+        self.arrays = arrays
         self.encoder, self.decoder = self._gru("enc", device), self._gru("dec", device)
 
     def _gru(self, prefix: str, device: str) -> rk.GRU:
@@ -90,15 +89,24 @@ def fetch_checkpoint() -> Path:
     return checkpoint
 
 
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        arrays = dict(np.lib.npyio.NpzFile(file)) if zipfile.is_zipfile(file) else {}
+    if "enc_emb" not in arrays:
+        raise ValueError(f"--weights: expected g2p-en's checkpoint20.npz, got {path}, which is another kind of file")
+    return arrays
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", nargs="*", help="default: standard input, or a sample if that is a terminal")
+    parser.add_argument("text", nargs="*", help="default: what is piped in, or else a sample")
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--weights", type=Path, metavar="FILE", help="checkpoint20.npz, instead of downloading it")
     arguments = parser.parse_args()
     text = " ".join(arguments.text)
     if not arguments.text:
-        text = SAMPLE if sys.stdin.isatty() else sys.stdin.buffer.read().decode(errors="replace")
+        piped = b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
+        text = piped.decode(errors="replace") or SAMPLE
     words, foreign = english_words(text)
     if foreign:
         print(f"Left out, as the model knows only Latin letters: {' '.join(foreign)}", file=sys.stderr)
@@ -106,11 +114,7 @@ def main() -> None:
         sys.exit("text: expected English words or numbers, got none")
 
     try:
-        checkpoint = arguments.weights or fetch_checkpoint()
-        try:
-            pronounce = Pronouncer(checkpoint, arguments.device)
-        except KeyError as missing:
-            sys.exit(f"--weights: expected g2p-en's checkpoint20.npz, got a file without {missing}")
+        pronounce = Pronouncer(read_checkpoint(arguments.weights or fetch_checkpoint()), arguments.device)
         _, *first = pronounce(words)
     except (OSError, ValueError, ImportError, RuntimeError) as error:
         sys.exit(str(error))

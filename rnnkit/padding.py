@@ -43,7 +43,7 @@ def pad(
 def unpad(padded: Any, lengths: Any, batch_first: bool = False, norm_by_times: bool = False) -> Ragged:
     """The first `lengths[s]` steps of each sequence of `padded` [length, batch, ...], copied end to end.
 
-    `norm_by_times` divides each sequence by its length here too, so with it `unpad` is `pad`'s adjoint, not its inverse.
+    `norm_by_times` divides each sequence by its length here too, which makes this `pad`'s adjoint, not its inverse.
     """
     padded = arrays.as_array("padded", padded)
     _check_data("padded", padded, norm_by_times)
