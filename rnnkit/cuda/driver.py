@@ -40,7 +40,7 @@ class _Driver:
         if name.startswith("_"):
             raise AttributeError(name)
         value = getattr(libraries.python_module("bindings.driver"), name)
-        if name.startswith("cu"):
+        if name.startswith("cu") and not isinstance(value, type):
             value = _checked(name, value)
         setattr(self, name, value)
         return value
