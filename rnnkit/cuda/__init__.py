@@ -6,12 +6,22 @@ from rnnkit import arrays, checks, options
 from rnnkit.cuda import copies, dtypes
 from rnnkit.cuda import device as devices
 from rnnkit.cuda.array import DeviceArray
+from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.driver import CudaError
 from rnnkit.cuda.libraries import UnavailableError
 from rnnkit.cuda.owner import live_handles
 from rnnkit.cuda.queue import Queue, ordinal_of
 
-__all__ = ["CudaError", "DeviceArray", "UnavailableError", "asarray", "empty_cache", "is_available", "live_handles"]
+__all__ = [
+    "CudaError",
+    "CudnnRNNCache",
+    "DeviceArray",
+    "UnavailableError",
+    "asarray",
+    "empty_cache",
+    "is_available",
+    "live_handles",
+]
 
 
 def is_available() -> bool:

@@ -68,10 +68,12 @@ class Device:
 
     def capturing(self) -> bool:
         """Whether this thread's current stream, in PyTorch or CuPy, is being captured into a graph."""
-        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-        if torch and torch.cuda.is_initialized() and is_capturing(torch._C._cuda_getCurrentRawStream(self.ordinal)):
+        # Garbage collection can get here while either library is half imported, hence getattr.
+        torch_started = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+        if torch_started and torch_started() and is_capturing(torch_stream(self.ordinal)):
             return True
-        return cupy is not None and is_capturing(cupy.cuda.get_current_stream(self.ordinal).ptr)
+        cupy_stream = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+        return cupy_stream is not None and is_capturing(cupy_stream(self.ordinal).ptr)
 
     def release(self, destroy: Callable[[], object]) -> None:
         """Call `destroy` in this context: now or, since that would break a graph capture, after the one under way."""
@@ -110,6 +112,12 @@ class Device:
                 if not release():
                     self.postponed.appendleft(release)
                     return
+
+
+def torch_stream(ordinal: int) -> int:
+    """PyTorch's current stream, as Triton and torch.compile get it: the public way takes ten times as long."""
+    stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
+    return stream
 
 
 def is_capturing(stream: int) -> bool:

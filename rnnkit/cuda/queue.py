@@ -1,6 +1,7 @@
 """Where one call's GPU work goes: the device, current stream and allocator of the library that its input came from."""
 
 import functools
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,6 +72,13 @@ class Queue:
         if size:
             cu.cuMemsetD8Async(pointer, 0, size, self.stream)
 
+    def fill(self, target: int, source: int, size: int) -> None:
+        """Copy `size` bytes, or write zeros if there is no source."""
+        if source and size:
+            cu.cuMemcpyDtoDAsync(target, source, size, self.stream)
+        else:
+            self.zero(target, size)
+
     def upload(self, array: NDArray[Any]) -> int:
         """The bytes of a dense host array. This does not wait for the stream, and can be captured in a graph."""
         pointer = self.scratch(array.nbytes)
@@ -84,7 +92,7 @@ class Queue:
         view = self.view(name, array)
         if view.dtype == dtype and view.dense and view.pointer % alignment == 0:
             return view.pointer
-        pointer = self.scratch(int(np.prod(view.shape)) * DTYPES[dtype].size)
+        pointer = self.scratch(math.prod(view.shape) * DTYPES[dtype].size)
         copies.copy(self.device, self.stream, view, pointer, dtype)
         return pointer
 
@@ -132,10 +140,8 @@ class TorchQueue(Queue):
     __slots__ = ("_place", "_torch")
 
     def __init__(self, gpu: Device, template: Array) -> None:
-        self._torch = torch = sys.modules["torch"]
-        self._place = template.device
-        # The public current_stream() takes ten times as long; Triton and torch.compile use this one too.
-        super().__init__(gpu, torch._C._cuda_getCurrentRawStream(gpu.ordinal))
+        super().__init__(gpu, device.torch_stream(gpu.ordinal))
+        self._torch, self._place = sys.modules["torch"], template.device
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Array, int]:
         tensor = self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._place)

@@ -1,0 +1,104 @@
+"""What rnnkit is timed against on the GPU: torch.nn, cuDNN called directly, and the replay of a captured call."""
+
+from collections.abc import Callable
+from ctypes import c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+import rnnkit as rk
+from benchmarks.workloads import Workload
+from rnnkit.cuda import libraries
+from rnnkit.cuda.cudnn import api, weights
+from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
+from rnnkit.cuda.cudnn.handle import Entry, Handle
+from rnnkit.cuda.queue import queue_for
+
+
+class Runner(NamedTuple):
+    run: Callable[[], Any]
+    outputs: Callable[[Any], Any]  # from run's result to y [steps, batch, width], zero in the padding
+
+
+class Inputs:
+    """One workload's data on the GPU, in each library's own form, so that nobody is timed converting it."""
+
+    def __init__(self, workload: Workload, dtype: str) -> None:
+        self.workload, self.dtype, self.lengths = workload, getattr(torch, dtype), workload.lengths()
+        self.padded = torch.from_numpy(workload.padded_input()).to("cuda", self.dtype)
+        self.state = [torch.from_numpy(part).to("cuda", self.dtype) for part in workload.state() if workload.streaming]
+        self.packed = pack_padded_sequence(self.padded, torch.from_numpy(self.lengths), enforce_sorted=False)
+
+    def unpacked(self, rows: Any) -> Any:
+        return pad_packed_sequence(PackedSequence(rows, *self.packed[1:]))[0] if self.workload.ragged else rows
+
+
+def as_state(parts: list[Any]) -> Any:
+    return None if not parts else parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def rnnkit_runner(net: rk.Layer, inputs: Inputs) -> Runner:
+    if inputs.workload.streaming:
+        step, state = inputs.padded[0], as_state(inputs.state)
+        return Runner(lambda: net.step(step, state), lambda result: result[0][None])
+    if inputs.workload.ragged:
+        ragged = rk.unpad(inputs.padded, inputs.lengths)
+        return Runner(lambda: net(ragged), lambda result: rk.pad(result[0]))
+    return Runner(lambda: net(inputs.padded), lambda result: result[0])
+
+
+def torch_runner(net: rk.Layer, inputs: Inputs, dtype: Any) -> Runner:
+    workload = inputs.workload
+    sizes = (workload.input_size, workload.hidden_size, workload.num_layers)
+    module = getattr(torch.nn, workload.cell)(*sizes, bidirectional=workload.bidirectional, device="cuda", dtype=dtype)
+    module.load_state_dict({name: torch.from_numpy(array) for name, array in net.state_dict().items()})
+    module.eval()
+    x = (inputs.packed if workload.ragged else inputs.padded).to(dtype)
+    state = as_state([part.to(dtype) for part in inputs.state])
+    return Runner(lambda: module(x, state), lambda result: inputs.unpacked(result[0].data))
+
+
+def cudnn_runners(net: rk.Layer, inputs: Inputs) -> Callable[[Algorithm], Runner]:
+    """cudnnRNNForward from compiled code, with descriptors and workspace made beforehand: only results are new."""
+    rnn, shape = Rnn.of(net._config), Shape.of(-np.sort(-inputs.lengths))
+    x = inputs.packed.data if inputs.workload.ragged else inputs.padded
+    with queue_for(x) as queue:
+        handle = Handle(queue.device)
+        space = weights.upload(queue, handle, rnn, net._network, range(rnn.layers * rnn.directions))
+    h0, c0, *_ = *(part.data_ptr() for part in inputs.state), 0, 0
+    y_like = x.new_empty((*x.shape[:-1], rnn.directions * rnn.h_size))
+    h_like = x.new_empty((rnn.layers * rnn.directions, shape.size, rnn.hidden_size))
+    empty_like, current_stream, has_cell = torch.empty_like, torch._C._cuda_getCurrentRawStream, rnn.mode == "lstm"
+
+    def runner(algorithm: Algorithm) -> Runner:
+        entry = Entry(handle, rnn, algorithm, shape)
+        if algorithm is Algorithm.PERSIST_DYNAMIC:
+            pointers = (c_void_p(handle.owner.handle), c_void_p(entry.descriptors.rnn.handle))
+            if status := libraries.load("cudnn").cudnnBuildRNNDynamic(*pointers, shape.size):
+                raise api.failure("BuildRNNDynamic", status)
+        forward, workspace = entry.forward, x.new_empty(entry.workspace_size, dtype=torch.uint8)
+
+        def run() -> Any:
+            y, h, c = empty_like(y_like), empty_like(h_like), empty_like(h_like) if has_cell else None
+            arrays = (x.data_ptr(), y.data_ptr(), h0, h.data_ptr(), c0, 0 if c is None else c.data_ptr())
+            forward(current_stream(0), space.pointer, workspace.data_ptr(), *arrays)
+            return y, h, c
+
+        return Runner(run, lambda result: inputs.unpacked(result[0]))
+
+    return runner
+
+
+def replayed(runner: Runner) -> Runner:
+    """The call, which has been made before, as a CUDA graph."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        try:
+            result = runner.run()
+        finally:
+            graph.capture_end()
+    return Runner(graph.replay, lambda _: runner.outputs(result))

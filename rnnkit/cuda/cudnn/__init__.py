@@ -1,0 +1,1 @@
+"""The "cudnn" backend, and the cache that owns its handles."""

@@ -1,0 +1,140 @@
+"""Runs a network through cudnnRNNForward, and makes up for what that lacks."""
+
+from rnnkit.activations import SIGMOID, TANH
+from rnnkit.batch import Batch
+from rnnkit.call import Call
+from rnnkit.cuda.backend import Pointers
+from rnnkit.cuda.cudnn import api, packing
+from rnnkit.cuda.cudnn.cache import CudnnRNNCache
+from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.memory import Memory
+from rnnkit.cuda.queue import Queue
+from rnnkit.engine import Plan
+from rnnkit.network import Config, Network
+
+
+class CudnnBackend:
+    def __init__(self, network: Network) -> None:
+        config = network.config
+        self.cache = CudnnRNNCache()
+        self._network, self._config, self._rnn = network, config, Rnn.of(config)
+        self._parts = range(config.num_layers * config.directions)
+        self._item_size = DTYPES[config.dtype].size
+        self._variant_refusal = _variant_refusal(config)
+
+    def refusal(self, call: Call, device: Device) -> str | None:
+        if call.resets is not None:
+            return "has no resets"
+        return "returns no cells but the last" if call.return_cells else self._variant_refusal
+
+    def plan(self, call: Call, device: Device) -> Plan:
+        segments = list(packing.segments(call.batch)) if call.batch.size else []
+        if not segments:
+            return Plan(str(device), "cudnn", "none", "batch", 1, "no steps to run")
+        rnn = self._part(0) if self._runs_apart(call.batch) else self._rnn
+        algorithm = self.cache.entry(device, rnn, Shape.of(segments[0].lengths)).algorithm
+        detail = "rows in place" if self._shape_in_place(call.batch) else "rows gathered by step"
+        pieces = f", time in {len(segments)} pieces" if len(segments) > 1 else ""
+        return Plan(str(device), "cudnn", algorithm.name, "batch", 1, detail + pieces)
+
+    def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
+        network, batch = self._network, call.batch
+        x, h0, c0, _, y, h, c, _ = pointers
+        if self._runs_apart(batch):
+            self._run_apart(queue, network, batch, pointers)
+            return
+        weights = self.cache.weights(queue, self._rnn, network, self._parts)
+        if shape := self._shape_in_place(batch):
+            self._forward(queue, self._rnn, shape, weights, x, y, h0, h, c0, c)
+        else:
+            self._prefill(queue, batch, pointers)
+            self._run_packed(queue, self._rnn, weights, batch, self._config.reverse, pointers)
+
+    def load(self, network: Network) -> None:
+        self._network = network
+
+    def close(self) -> None:
+        self.cache.close()
+
+    def _shape_in_place(self, batch: Batch) -> Shape | None:
+        return None if self._config.reverse else packing.shape_in_place(batch)
+
+    def _runs_apart(self, batch: Batch) -> bool:
+        """Time can be cut only while it runs one way, so on long input each layer and direction runs by itself."""
+        return batch.steps > api.MAX_STEPS and self._rnn.directions == 2
+
+    def _part(self, layer: int) -> Rnn:
+        return self._rnn._replace(input_size=self._config.layer_input_size(layer), layers=1, directions=1)
+
+    def _run_apart(self, queue: Queue, network: Network, batch: Batch, pointers: Pointers) -> None:
+        self._prefill(queue, batch, pointers)
+        h_bytes, c_bytes = self._rnn.h_size * self._item_size, self._rnn.hidden_size * self._item_size
+        below = pointers.x
+        for layer in range(self._rnn.layers):
+            above = pointers.y if layer == self._rnn.layers - 1 else queue.scratch(batch.rows * 2 * h_bytes)
+            for direction in (0, 1):
+                rnn, part = self._part(layer), 2 * layer + direction
+                h0, h = (start and start + part * batch.size * h_bytes for start in (pointers.h0, pointers.h))
+                c0, c = (start and start + part * batch.size * c_bytes for start in (pointers.c0, pointers.c))
+                own = Pointers(below, h0, c0, 0, above + direction * h_bytes, h, c, 0)
+                self._run_packed(
+                    queue, rnn, self.cache.weights(queue, rnn, network, (part,)), batch, direction == 1, own
+                )
+            below = above
+
+    def _prefill(self, queue: Queue, batch: Batch, pointers: Pointers) -> None:
+        """Write what cuDNN will not: y's padding, and the final state of empty sequences."""
+        shortest = batch.steps if batch.lengths is None else batch.lengths.min()
+        if batch.layout != "ragged" and shortest < batch.steps:
+            queue.zero(pointers.y, batch.rows * self._config.output_size * self._item_size)
+        if shortest == 0:
+            states = zip((pointers.h0, pointers.c0), (pointers.h, pointers.c), self._config.state_widths, strict=False)
+            for initial, final, width in states:
+                queue.fill(final, initial, len(self._parts) * batch.size * width * self._item_size)
+
+    def _run_packed(self, queue: Queue, rnn: Rnn, weights: Memory, batch: Batch, reverse: bool, at: Pointers) -> None:
+        x_bytes, y_bytes = rnn.input_size * self._item_size, rnn.directions * rnn.h_size * self._item_size
+        h_bytes, c_bytes = rnn.h_size * self._item_size, rnn.hidden_size * self._item_size
+        h0, c0 = at.h0, at.c0
+        for segment in packing.segments(batch):
+            with queue.scope():
+                rows, states = packing.row_maps(queue, batch, segment, reverse, rnn.layers * rnn.directions)
+                x, y = rows.gather(queue, at.x, x_bytes), queue.scratch(rows.rows * y_bytes)
+                h0, h = h0 and states.gather(queue, h0, h_bytes), queue.scratch(states.rows * h_bytes)
+                c0, c = c0 and states.gather(queue, c0, c_bytes), at.c and queue.scratch(states.rows * c_bytes)
+                self._forward(queue, rnn, Shape.of(segment.lengths), weights, x, y, h0, h, c0, c)
+                rows.scatter(queue, y, at.y, y_bytes, self._config.output_size * self._item_size)
+                states.scatter(queue, h, at.h, h_bytes, h_bytes)
+                if c:
+                    states.scatter(queue, c, at.c, c_bytes, c_bytes)
+            h0, c0 = at.h, at.c
+
+    def _forward(self, queue: Queue, rnn: Rnn, shape: Shape, weights: Memory, *arrays: int) -> None:
+        """`arrays` are x, y, h0, h, c0 and c, in packed order."""
+        entry = self.cache.entry(queue.device, rnn, shape)
+        try:
+            entry.forward(queue.stream, weights.pointer, queue.scratch(entry.workspace_size), *arrays)
+        except api.NotSupportedError:
+            if entry.algorithm is Algorithm.STANDARD:
+                raise
+            entry = self.cache.fall_back(queue.device, rnn, shape)
+            entry.forward(queue.stream, weights.pointer, queue.scratch(entry.workspace_size), *arrays)
+
+
+def _variant_refusal(config: Config) -> str | None:
+    options = config.cell_options[0]
+    if options.peepholes:
+        return "has no peepholes"
+    if options.clip is not None:
+        return "cannot clip the gates' arguments"
+    if not config.reset_after:
+        return "has no GRU with reset_after=False"
+    if options != config.cell_options[-1]:
+        return "takes the same activations in both directions"
+    if config.cell == "rnn":
+        return None if options.candidate.name in ("tanh", "relu") else "has no activation but tanh and relu for an RNN"
+    if (options.gate, options.candidate, options.cell) != (SIGMOID, TANH, TANH):
+        return "has no activations but the default sigmoid and tanh"
+    return None

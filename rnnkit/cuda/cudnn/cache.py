@@ -1,0 +1,114 @@
+"""The owner of everything that one layer holds for cuDNN."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NoReturn, Self
+
+from rnnkit import checks
+from rnnkit.cuda.cudnn import algorithms, api, weights
+from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
+from rnnkit.cuda.cudnn.handle import Entry, Handle
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.memory import Memory
+from rnnkit.cuda.queue import Queue
+from rnnkit.network import Network
+
+
+class CudnnRNNCache:
+    """Owns a layer's cuDNN handle, its weights in cuDNN's layout, and the descriptors of recent batch shapes.
+
+    `close()`, leaving a `with` block and garbage collection each release all of that, exactly once; a call under
+    way keeps what it uses until it returns, and a later call acquires it again. Beyond `max_entries` shapes, the
+    least recently used goes.
+    """
+
+    def __init__(self, max_entries: int = 16) -> None:
+        self._lock = threading.RLock()
+        self._handle: Handle | None = None
+        self._entries: OrderedDict[tuple[Rnn, Shape], Entry] = OrderedDict()
+        self._network: Network | None = None
+        self._weights: dict[Sequence[int], Memory] = {}  # of that network
+        self._hits = self._misses = self._evictions = 0
+        self.max_entries = max_entries
+
+    @property
+    def max_entries(self) -> int:
+        return self._max_entries
+
+    @max_entries.setter
+    def max_entries(self, limit: int) -> None:
+        with self._lock:
+            self._max_entries = checks.integer("max_entries", limit, 1)
+            self._evict()
+
+    def entry(self, device: Device, rnn: Rnn, shape: Shape) -> Entry:
+        """The entry with the best algorithm that cuDNN accepts. The device's context must be current."""
+        key = (rnn, shape)
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is not None:
+                self._hits += 1
+                self._entries.move_to_end(key)
+                return entry
+            self._misses += 1
+            return self._add(device, rnn, shape, algorithms.candidates(rnn, shape, device))
+
+    def fall_back(self, device: Device, rnn: Rnn, shape: Shape) -> Entry:
+        """Replace an entry whose algorithm cuDNN refused only when it came to run it."""
+        with self._lock:
+            return self._add(device, rnn, shape, [Algorithm.STANDARD])
+
+    def weights(self, queue: Queue, rnn: Rnn, network: Network, parts: Sequence[int]) -> Memory:
+        """These parts of `network` as `rnn` takes them. Any other network's weights are dropped."""
+        with self._lock:
+            if network is not self._network:
+                self._network, self._weights = network, {}
+            if parts not in self._weights:
+                self._weights[parts] = weights.upload(queue, self._open(queue.device), rnn, network, parts)
+            return self._weights[parts]
+
+    def _open(self, device: Device) -> Handle:
+        self._handle = self._handle or Handle(device)
+        return self._handle
+
+    def _add(self, device: Device, rnn: Rnn, shape: Shape, candidates: list[Algorithm]) -> Entry:
+        try:
+            entry = Entry(self._open(device), rnn, candidates[0], shape)
+        except api.NotSupportedError:
+            if len(candidates) == 1:
+                raise
+            return self._add(device, rnn, shape, candidates[1:])
+        self._entries[rnn, shape] = entry
+        self._evict()
+        return entry
+
+    def _evict(self) -> None:
+        while len(self._entries) > self._max_entries:
+            self._entries.popitem(last=False)
+            self._evictions += 1
+
+    def stats(self) -> dict[str, int]:
+        """The entries held now, and the hits, misses and evictions so far."""
+        with self._lock:
+            return {"entries": len(self), "hits": self._hits, "misses": self._misses, "evictions": self._evictions}
+
+    def close(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._handle, self._network, self._weights = None, None, {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a CudnnRNNCache owns its handles, and cannot be copied or pickled")
+
+    def __repr__(self) -> str:
+        return f"CudnnRNNCache(max_entries={self._max_entries}, entries={len(self)})"

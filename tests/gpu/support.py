@@ -1,0 +1,65 @@
+"""What the GPU tests share: the backends and array libraries to try, and the reasons to skip."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rnnkit as rk
+from rnnkit.cuda import libraries
+from tests import variants
+
+# The variants that each backend serves. Every test of a layer runs on every backend named here.
+SERVED = {"cudnn": (*variants.STANDARD_VARIANTS, "lstm-coupled", "gru-update-flipped")}
+BACKENDS = tuple(SERVED)
+DTYPES = ("float32", "float64", "float16", "bfloat16")
+DEVICE_LIBRARIES = ("rnnkit", "torch", "cupy")
+LIBRARIES = ("numpy", "torch-cpu", *DEVICE_LIBRARIES)
+
+needs_gpu = pytest.mark.skipif(not rk.cuda.is_available(), reason="needs an NVIDIA GPU")
+
+
+def needs_library(name):
+    try:
+        libraries.load(name)
+    except rk.cuda.UnavailableError as error:
+        return pytest.mark.skip(reason=str(error))
+    return pytest.mark.skipif(False, reason="")
+
+
+def cuda_torch():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a PyTorch built for CUDA")
+    return torch
+
+
+def make(variant, backend, *sizes, **options):
+    return variants.make(variant, *sizes, device="cuda", backend=backend, **options)
+
+
+def moved(value, library):
+    """A NumPy array, a Ragged or a tuple of arrays, in one of the LIBRARIES."""
+    if isinstance(value, tuple):
+        return tuple(moved(part, library) for part in value)
+    if isinstance(value, rk.Ragged):
+        return value.with_data(moved(value.data, library))
+    if value is None or library == "numpy":
+        return value
+    if library == "rnnkit":
+        return rk.cuda.asarray(value)
+    if library == "cupy":
+        return pytest.importorskip("cupy").asarray(value)
+    if library == "torch":
+        return cuda_torch().from_numpy(np.array(value)).cuda()
+    return pytest.importorskip("torch").from_numpy(np.array(value))
+
+
+def run_python(code, environment=None):
+    """What a new interpreter prints. It must end cleanly."""
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root, env=environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout

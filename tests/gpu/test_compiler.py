@@ -1,0 +1,82 @@
+"""Every kernel compiles, and the cache of cubins survives abuse. None of this needs a GPU."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rnnkit as rk
+from rnnkit.cuda import compiler, copies
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.padding import Variant
+from tests.gpu.support import needs_library, run_python
+
+pytestmark = needs_library("nvrtc")
+ELF = b"\x7fELF"
+# Macros that reach every branch of each file.
+KERNELS = {
+    "copy.cu": [
+        {"SOURCE": source, "TARGET": DTYPES[target].c_name, "RANK": 3}
+        for source, target in [("float16", "bfloat16"), ("bfloat16", "bool"), ("signed long long", "float16")]
+    ]
+    + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
+    "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
+    "packing.cu": [{"WORD": 2}, {"WORD": 16}],
+    "padding.cu": [
+        Variant(pad, *rest).defines
+        for pad in (False, True)
+        for rest in [(False, 1, 8, None, 0), (True, 16, 4, "bfloat16", 0), (True, 8, 8, "float64", 3)]
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RNNKIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def packing(word=4, architecture="sm_80"):
+    return compiler.cubin("packing.cu", architecture, {"WORD": word})
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_89", "sm_90a"])
+@pytest.mark.parametrize("file", KERNELS)
+def test_kernels_compile(file, architecture):
+    for defines in KERNELS[file]:
+        assert compiler.cubin(file, architecture, defines).startswith(ELF)
+
+
+def test_a_cubin_is_compiled_once_for_its_macros_and_architecture(monkeypatch):
+    images = [packing(), packing(word=8), packing(architecture="sm_90")]
+    assert len(set(images)) == 3
+    monkeypatch.delattr(compiler, "_compile")
+    assert [packing(), packing(word=8), packing(architecture="sm_90")] == images
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:99] + data[99:][::-1]])
+def test_a_damaged_file_is_replaced(cache, damage):
+    image = packing()
+    (file,) = cache.iterdir()
+    intact = file.read_bytes()
+    file.write_bytes(damage(intact))
+    assert packing() == image
+    assert file.read_bytes() == intact
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(cache):
+    cache.write_text("not a directory")  # unlike permissions, this stops root too
+    assert packing().startswith(ELF)
+
+
+def test_cold_starts_at_once_leave_one_whole_file(cache):
+    code = "from rnnkit.cuda import compiler; print(compiler.cubin('packing.cu', 'sm_80', {'WORD': 4}).hex())"
+    with ThreadPoolExecutor() as pool:
+        images = set(pool.map(run_python, [code] * 2, [dict(os.environ)] * 2))
+    assert len(list(cache.iterdir())) == 1
+    assert images == {packing().hex() + "\n"}
+
+
+def test_a_compile_error_names_the_file_the_options_and_the_line():
+    with pytest.raises(rk.cuda.CudaError, match=r"(?s)compile packing\.cu with .*-DWORD=3.*packing\.cu\(\d+\): error"):
+        packing(word=3)
