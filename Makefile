@@ -40,7 +40,7 @@ leakcheck: build .venv/has-cu$(CUDA)
 lint: .venv/has-build .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint pyx
+	PATH="$(BIN):$$PATH" cython-lint pyx
 	$(BIN)/mypy
 
 build: build/done
