@@ -1,7 +1,8 @@
 """rnnkit on the GPU beside torch.nn and every cuDNN algorithm: python -m benchmarks.gpu
 
 Times are medians in ms. Each result is first compared with torch.nn in float64. "direct" is the fastest algorithm
-of cuDNN that is accurate enough, called directly; "replay" is the fastest accurate peer as a CUDA graph.
+of cuDNN that is accurate enough, called directly; "replay" is the fastest accurate peer as a CUDA graph;
+"any" is the fastest peer of all, whatever its accuracy.
 """
 
 import argparse
@@ -80,12 +81,14 @@ def report(workload: Workload, dtype: str, options: argparse.Namespace) -> dict[
     direct, replay = fastest(options.algorithms), fastest([name + GRAPH for name in (*options.algorithms, "torch")])
     row = f"{workload.name:9}{dtype:8} torch {1e3 * times['torch']:6.3f}  direct {1e3 * times[direct]:6.3f}"
     row += f" {direct.removeprefix('PERSIST_'):14} replay {1e3 * times[replay]:6.3f}"
+    any_cudnn = min(times[name] for name in times if name.removesuffix(GRAPH) not in options.backends)
+    row += f" any {1e3 * any_cudnn:6.3f}"
     ratios = {}
     for backend in options.backends:
         ratios |= {
             f"{backend} over torch": times["torch"] / times[backend],
             f"{backend} over direct": times[direct] / times[backend],
-            f"{backend} over the best of both": min(times[direct], times[replay]) / times[backend],
+            f"{backend} over any": any_cudnn / times[backend],
             f"{backend}'s graph over replay": times[replay] / times[backend + GRAPH],
         }
         row += f" | {backend} {1e3 * times[backend]:6.3f} ({times[direct] / times[backend]:.2f}x direct)"

@@ -110,6 +110,7 @@ def check_failures(job: Callable[[int], tuple[Job, Job]], seed: int) -> list[str
     run, release = job(seed)
     expected = run()
     release()
+    rk.cuda.empty_cache()
     before = rk.cuda.live_handles()
     for failing_call in itertools.count():
         interposer, reported = Interposer(failing_call), list[str]()
@@ -122,6 +123,10 @@ def check_failures(job: Callable[[int], tuple[Job, Job]], seed: int) -> list[str
                 reported.append(str(error))
                 result = run()
             release()
+            try:
+                rk.cuda.empty_cache()  # destroys the handle, which would otherwise wait for the next layer
+            except rk.cuda.CudaError as error:
+                reported.append(str(error))
         where = f"with call {failing_call} failing, {interposer.calls[failing_call:][:1]}"
         require(np.array_equal(result, expected), f"{where}: the result changed")
         require(rk.cuda.live_handles() == before, f"{where}: {rk.cuda.live_handles() - before} stayed live")

@@ -5,7 +5,7 @@
 //   INDEX         an unsigned type that can count the words of the padded array
 //   NORMED        if defined, the type of the elements, each of which is divided by its sequence's length
 //   THREADS       of a block
-// and either UNROLL, the words a thread moves in `direct`, or WIDTH, TILE_SEQUENCES and TILE_STEPS for `tiled`.
+// and either UNROLL, the words of a thread, for `direct`, or WIDTH, TILE_SEQUENCES and TILE_STEPS for `tiled`.
 #include "numbers.cuh"
 
 typedef Words<WORD>::Type Word;
@@ -49,35 +49,88 @@ __device__ inline Division divide(Index n, Index divisor, Index inverse) {
   return remainder < divisor ? Division{quotient, remainder} : Division{quotient + 1, remainder - divisor};
 }
 
-// Walks the padded array in order. All of a thread's loads come before its stores, so that they are in flight together.
-extern "C" __global__ void __launch_bounds__(THREADS) direct(const Padding p) {
-  const Index width = p.width, count = p.sequences * p.steps * p.width;
-  const Index first = (Index)blockIdx.x * (THREADS * UNROLL) + threadIdx.x;
-  Index place[UNROLL], column[UNROLL], length[UNROLL];  // place is in the ragged array; length is 0 for padding
+// Where a word of the padded array belongs. Time-major steps are counted UNROLL at a time.
+struct Place {
+  Index ragged, column, sequence, step, length;
+  bool inside;
+  __device__ bool real() const { return inside && step < length; }
+};
+
+__device__ inline Place place_of(const Padding& p, Index index) {
+  const Division row = divide(index, p.width, p.width_inverse);
+  const Division cell = divide(row.quotient, TIME_MAJOR ? p.sequences : p.steps, p.inner_inverse);
+  const Index step = TIME_MAJOR ? cell.quotient * UNROLL : cell.remainder;
+  const Index sequence = TIME_MAJOR ? cell.remainder : min(cell.quotient, (Index)p.sequences - 1);
+  const Index start = __ldg(p.offsets + sequence), length = __ldg(p.offsets + sequence + 1) - start;
+  const bool inside = TIME_MAJOR ? step < (Index)p.steps : cell.quotient < (Index)p.sequences;
+  return {(start + step) * (Index)p.width + row.remainder, row.remainder, sequence, step, length, inside};
+}
+
+// Evenly spaced words of one sequence: `count` of them, of which the first `real` are not padding.
+// All loads come before the stores, so that they are in flight together.
+__device__ inline void move_run(const Padding& p, const Place& at, Index first, Index ragged_gap, Index padded_gap,
+                                int real, int count) {
+  Word *const ragged = p.ragged + at.ragged, *const padded = p.padded + first;
+  const Word fill = PAD ? fill_word(p, at.column) : Word();
   Word words[UNROLL];
 #pragma unroll
-  for (int i = 0; i < UNROLL; i++) {
-    const Division row = divide(min(first + i * THREADS, count - 1), width, p.width_inverse);
-    const Division cell = divide(row.quotient, TIME_MAJOR ? p.sequences : p.steps, p.inner_inverse);
-    const Index step = TIME_MAJOR ? cell.quotient : cell.remainder, sequence = TIME_MAJOR ? cell.remainder : cell.quotient;
-    const Index start = __ldg(p.offsets + sequence), steps = __ldg(p.offsets + sequence + 1) - start;
-    place[i] = (start + step) * width + row.remainder;
-    column[i] = row.remainder;
-    length[i] = step < steps && first + i * THREADS < count ? steps : 0;
-  }
+  for (int i = 0; i < UNROLL; i++) words[i] = i >= real ? fill : PAD ? ragged[i * ragged_gap] : padded[i * padded_gap];
 #pragma unroll
   for (int i = 0; i < UNROLL; i++) {
-    if (PAD) words[i] = fill_word(p, column[i]);
-    if (length[i]) words[i] = PAD ? p.ragged[place[i]] : p.padded[first + i * THREADS];
-  }
-#pragma unroll
-  for (int i = 0; i < UNROLL; i++) {
-    if (length[i]) words[i] = normed(words[i], length[i]);
-    if (PAD && first + i * THREADS < count) p.padded[first + i * THREADS] = words[i];
-    if (!PAD && length[i]) p.ragged[place[i]] = words[i];
+    if (i < real) words[i] = normed(words[i], at.length);
+    if (PAD && i < count) padded[i * padded_gap] = words[i];
+    if (!PAD && i < real) ragged[i * ragged_gap] = words[i];
   }
 }
 
+#if TIME_MAJOR
+
+// A thread takes one column of one sequence through UNROLL steps.
+extern "C" __global__ void __launch_bounds__(THREADS) direct(const Padding p) {
+  const Place at = place_of(p, (Index)blockIdx.x * THREADS + threadIdx.x);
+  if (!at.inside) return;
+  const Index width = p.width, step_words = p.sequences * p.width;
+  const auto steps_before = [&](Index end) { return (int)min(end - min(end, at.step), (Index)UNROLL); };
+  const Index first = at.step * step_words + at.sequence * width + at.column;
+  move_run(p, at, first, width, step_words, steps_before(at.length), steps_before(p.steps));
+}
+
+#else
+
+template <int COUNT> __device__ inline void move_scattered(const Padding& p, Index first) {
+  Place at[COUNT];
+  Word words[COUNT];
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) at[i] = place_of(p, first + i * THREADS);
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) {
+    if (PAD) words[i] = fill_word(p, at[i].column);
+    if (at[i].real()) words[i] = PAD ? p.ragged[at[i].ragged] : p.padded[first + i * THREADS];
+  }
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) {
+    if (at[i].real()) words[i] = normed(words[i], at[i].length);
+    if (PAD && at[i].inside) p.padded[first + i * THREADS] = words[i];
+    if (!PAD && at[i].real()) p.ragged[at[i].ragged] = words[i];
+  }
+}
+
+// A thread's words lie THREADS apart. If they are all alike, in one sequence, they need no places of their own.
+extern "C" __global__ void __launch_bounds__(THREADS) direct(const Padding p) {
+  const Index first = (Index)blockIdx.x * (THREADS * UNROLL) + threadIdx.x;
+  if (WORD < 4) {
+    const Place at = place_of(p, first), last = place_of(p, first + (UNROLL - 1) * THREADS);
+    if (last.inside && last.sequence == at.sequence) {
+      if (last.real()) return move_run(p, at, first, THREADS, THREADS, UNROLL, UNROLL);
+      if (!at.real() && !p.fill) return move_run(p, at, first, THREADS, THREADS, 0, UNROLL);
+    }
+  }
+  constexpr int AT_ONCE = UNROLL < 8 ? UNROLL : 8;
+#pragma unroll 1
+  for (int done = 0; done < UNROLL; done += AT_ONCE) move_scattered<AT_ONCE>(p, first + done * THREADS);
+}
+
+#endif
 #else
 
 // Narrow time-major rows are a transposition, so a tile passes through shared memory and both sides move in runs.

@@ -7,6 +7,7 @@ from rnnkit.cuda import copies, dtypes
 from rnnkit.cuda import device as devices
 from rnnkit.cuda.array import DeviceArray
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
+from rnnkit.cuda.cudnn.handle import destroy_idle
 from rnnkit.cuda.driver import CudaError
 from rnnkit.cuda.libraries import UnavailableError
 from rnnkit.cuda.owner import live_handles
@@ -54,6 +55,7 @@ def asarray(a: Any, dtype: Any = None, device: Any = "cuda") -> DeviceArray:
 
 
 def empty_cache() -> None:
-    """Wait for the GPUs in use, and return the unused memory of rnnkit's pools to the driver."""
+    """Wait for the GPUs in use, and give back what rnnkit keeps for reuse: pooled memory and idle cuDNN handles."""
     for gpu in list(devices.opened.values()):
+        destroy_idle(gpu)
         gpu.trim()

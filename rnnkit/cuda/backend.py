@@ -1,9 +1,12 @@
 """What the GPU engine asks of each way to run a network."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from rnnkit.batch import Batch
 from rnnkit.call import Call
 from rnnkit.cuda.device import Device
+from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.queue import Queue
 from rnnkit.engine import Plan
 from rnnkit.network import Network
@@ -22,6 +25,14 @@ class Pointers(NamedTuple):
     cells: int  # [batch.rows, directions * hidden]
 
 
+class Prepared(NamedTuple):
+    """A call without lengths, resets or cells, ready to be queued again. The device's context is current."""
+
+    run: Callable[..., None]  # takes the stream, then pointers: weights, workspace, x, y, h0, h, c0, c
+    weights: Memory
+    workspace_size: int
+
+
 class Backend(Protocol):
     """Making one is cheap and needs no GPU. Its other methods may be called from several threads at once."""
 
@@ -32,6 +43,9 @@ class Backend(Protocol):
 
     def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
         """Queue a call that has at least one sequence and one row, inside `with queue`."""
+
+    def prepared(self, batch: Batch) -> Prepared | None:
+        """That call for a batch that has run before, if it is at hand. With None, the call goes through `run`."""
 
     def load(self, network: Network) -> None:
         """Use other weights from now on. Calls under way keep the old ones."""

@@ -23,7 +23,7 @@ class Device:
         self.name: str = cu.cuDeviceGetName(256, self._handle).partition(b"\0")[0].decode().strip()
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute("COMPUTE_CAPABILITY_MINOR")
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
-        self._context = cu.cuDevicePrimaryCtxRetain(self._handle)
+        self.context = cu.cuDevicePrimaryCtxRetain(self._handle)
         self._pool: Any = None
         self.postponed: deque[Callable[[], bool]] = deque()  # releases; each says whether it could be made
 
@@ -32,7 +32,7 @@ class Device:
         return int(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle))
 
     def __enter__(self) -> None:
-        cu.cuCtxPushCurrent(self._context)
+        cu.cuCtxPushCurrent(self.context)
 
     def __exit__(self, *exception: object) -> None:
         cu.cuCtxPopCurrent()

@@ -1,5 +1,6 @@
 """The CUDA driver through cuda-python, with statuses raised and results returned."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -47,3 +48,9 @@ class _Driver:
 
 
 cu = _Driver()
+
+
+@functools.cache
+def address(name: str) -> int:
+    """A driver function, for compiled code to call."""
+    return int(cu.cuGetProcAddress(name.encode(), 12000, 0)[0])

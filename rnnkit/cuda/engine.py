@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from rnnkit._native.repeat import Repeat
 from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
 from rnnkit.cuda import device as devices
+from rnnkit.cuda import driver
 from rnnkit.cuda.backend import Backend, Pointers
 from rnnkit.cuda.cudnn.backend import CudnnBackend
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
-from rnnkit.cuda.queue import Queue, queue_for
+from rnnkit.cuda.queue import Queue, TorchQueue, queue_for
 from rnnkit.engine import Plan
 from rnnkit.network import Network
 
@@ -20,6 +22,14 @@ from rnnkit.network import Network
 BACKENDS: dict[str, Callable[[Network], Backend]] = {
     "cudnn": CudnnBackend,
 }
+
+
+class _Last(NamedTuple):
+    """The form of the last plain call on PyTorch's tensors and, once it has come twice, the quick way to repeat it."""
+
+    form: object = None
+    repeat: Repeat | None = None
+    is_step: bool = False
 
 
 class CudaEngine:
@@ -30,6 +40,7 @@ class CudaEngine:
         self._backends = {name: make(network) for name, make in BACKENDS.items()}
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call
+        self._last = _Last()
 
     @property
     def cudnn_cache(self) -> CudnnRNNCache:
@@ -38,30 +49,20 @@ class CudaEngine:
         return backend.cache
 
     def forward(self, call: Call) -> Result:
-        config, dtype = self._config, self._config.dtype
+        plain = call.batch.lengths is None and call.resets is None and not call.return_cells
+        form, last = (call.batch, call.state_lead, call.x.ndim) if plain else None, self._last
+        if last.repeat is not None and form == last.form and (done := last.repeat.run(call.x, call.state)):
+            return Result(*done, None)
         with self._queue(call.x) as queue:
             backend = self._backend(call, queue.device)
-            x = queue.read("x", call.x, dtype)
-            h0, c0, *_ = *(queue.read("state", part, dtype) for part in call.state or ()), 0, 0
-            resets = 0 if call.resets is None else queue.read("resets", call.resets, "bool")
-            lead = tuple(call.x.shape[:-1])
-            y, y_pointer = queue.empty((*lead, config.output_size), dtype)
-            state, finals = zip(*(queue.empty((*call.state_lead, w), dtype) for w in config.state_widths), strict=True)
-            cells, cells_pointer = None, 0
-            if call.return_cells:
-                cells, cells_pointer = queue.empty((*lead, config.directions * config.hidden_size), dtype)
-            if call.batch.rows:
-                h, c, *_ = *finals, 0
-                backend.run(call, queue, Pointers(x, h0, c0, resets, y_pointer, h, c, cells_pointer))
-            else:
-                for final, initial, width in zip(finals, (h0, c0), config.state_widths, strict=False):
-                    queue.fill(final, initial, math.prod(call.state_lead) * width * DTYPES[dtype].size)
-            return Result(
-                queue.result(y), tuple(map(queue.result, state)), None if cells is None else queue.result(cells)
-            )
+            result = self._run(backend, call, queue)
+            if plain and isinstance(queue, TorchQueue) and (form != last.form or last.repeat is None):
+                self._last = _repeatable(form, backend, call, result, queue) if form == last.form else _Last(form)
+            return result
 
     def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
-        return None
+        _, repeat, is_step = self._last
+        return repeat.step(x, state) if is_step and repeat is not None else None
 
     def plan(self, call: Call) -> Plan:
         with self._queue(call.x) as queue:
@@ -72,6 +73,7 @@ class CudaEngine:
             backend.load(network)
 
     def close(self) -> None:
+        self._last = _Last()
         for backend in self._backends.values():
             backend.close()
 
@@ -89,3 +91,32 @@ class CudaEngine:
                 return backend
         reasons = "; ".join(f"{name!r} {backend.refusal(call, device)}" for name, backend in self._allowed)
         raise ValueError(f"backend: expected one that can serve this call, but {reasons}")
+
+    def _run(self, backend: Backend, call: Call, queue: Queue) -> Result:
+        config, dtype, lead = self._config, self._config.dtype, tuple(call.x.shape[:-1])
+        x = queue.read("x", call.x, dtype)
+        resets = 0 if call.resets is None else queue.read("resets", call.resets, "bool")
+        y, y_pointer = queue.empty((*lead, config.output_size), dtype)
+        cells, cells_pointer = None, 0
+        if call.return_cells:
+            cells, cells_pointer = queue.empty((*lead, config.directions * config.hidden_size), dtype)
+        state, initial, final = [], [0, 0], [0, 0]
+        for part, width in enumerate(config.state_widths):
+            array, final[part] = queue.empty((*call.state_lead, width), dtype)
+            state.append(array)
+            if call.state is not None:
+                initial[part] = queue.read("state", call.state[part], dtype)
+        if call.batch.rows:
+            backend.run(
+                call, queue, Pointers(x, initial[0], initial[1], resets, y_pointer, final[0], final[1], cells_pointer)
+            )
+        else:
+            for part, width in enumerate(config.state_widths):
+                queue.fill(final[part], initial[part], math.prod(call.state_lead) * width * DTYPES[dtype].size)
+        return Result(queue.result(y), tuple(map(queue.result, state)), None if cells is None else queue.result(cells))
+
+
+def _repeatable(form: object, backend: Backend, call: Call, result: Result, queue: Queue) -> _Last:
+    context = (driver.address("cuCtxGetCurrent"), int(queue.device.context))
+    is_step = call.x.ndim == len(call.state_lead)  # a sequence has one axis more
+    return _Last(form, Repeat(backend, call.batch, *context, call.x, result.y, result.state), is_step)

@@ -16,11 +16,11 @@ from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.queue import Queue, queue_for
 
 THREADS = 256
-DIRECT_BYTES = 64  # in flight per thread
-DIRECT_WORDS = 8
-TILED_BELOW = 128  # bytes in a row
+UNROLL = {1: 32, 2: 16, 4: 8, 8: 8, 16: 4}  # words that a thread moves, by their size
+TILED_BELOW = 32  # bytes in a row
 TILE_WORDS = 16  # per thread
 TILE_BYTES = 16384
+SKEW = (-1, 0)
 
 
 def pad(data: Array, offsets: Indices, batch: Batch, fill: NDArray[Any], norm_by_times: bool) -> Array:
@@ -55,15 +55,12 @@ class Variant(NamedTuple):
     tiled_width: int  # words in a row; 0 for the direct kernel, which takes any
 
     @property
-    def unroll(self) -> int:
-        return min(DIRECT_BYTES // self.word, DIRECT_WORDS)
-
-    @property
     def tile(self) -> tuple[int, int]:
         """Sequences and steps: powers of two."""
         rows = min(TILE_BYTES // self.word, TILE_WORDS * THREADS) // self.tiled_width
         doublings = rows.bit_length() - 1
-        return 1 << doublings // 2, 1 << (doublings + 1) // 2
+        across = doublings // 2 + SKEW[self.pad]
+        return 1 << across, 1 << doublings - across
 
     @property
     def defines(self) -> dict[str, object]:
@@ -73,7 +70,7 @@ class Variant(NamedTuple):
             defines["NORMED"] = DTYPES[self.normed].c_name
         if self.tiled_width:
             return defines | {"WIDTH": self.tiled_width, "TILE_SEQUENCES": self.tile[0], "TILE_STEPS": self.tile[1]}
-        return defines | {"UNROLL": self.unroll}
+        return defines | {"UNROLL": UNROLL[self.word]}
 
 
 def _move(
@@ -95,12 +92,15 @@ def _move(
     width, time_major = row_bytes // word, batch.layout == "time_major" and batch.size > 1
     index = 4 if batch.rows * width < 2**31 else 8
     tiled = time_major and row_bytes < TILED_BELOW
-    variant = Variant(fill is not None, time_major, word, index, dtype if norm_by_times else None, width * tiled)
+    normed = dtype if norm_by_times else None
+    variant = Variant(fill is not None, time_major, word, index, normed, width * tiled)
     if tiled:
         sequences, steps = variant.tile
         blocks = -(-batch.size // sequences) * -(-batch.steps // steps)
+    elif time_major:
+        blocks = -(-(-(-batch.steps // UNROLL[word]) * batch.size * width) // THREADS)
     else:
-        blocks = -(-batch.rows * width // (THREADS * variant.unroll))
+        blocks = -(-batch.rows * width // (THREADS * UNROLL[word]))
     step, scalar = (0, b"") if fill is None else (queue.upload(fill), b"") if fill.ndim else (0, fill.tobytes() * 16)
     largest = 2 ** (8 * index) - 1
     _kernel(queue.device, variant).launch(

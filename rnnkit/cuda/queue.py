@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -136,6 +136,18 @@ class HostQueue(Queue):
         return host.bfloat16() if arrays.is_torch(host) and array.view.dtype == "bfloat16" else host
 
 
+class _TorchBlock:
+    """Scratch from PyTorch's allocator: torch.cuda.caching_allocator_alloc without the cost of its wrapper."""
+
+    __slots__ = ("_free", "pointer")
+
+    def __init__(self, pointer: int, free: Callable[[int], None]) -> None:
+        self.pointer, self._free = pointer, free
+
+    def __del__(self) -> None:
+        self._free(self.pointer)
+
+
 class TorchQueue(Queue):
     __slots__ = ("_place", "_torch")
 
@@ -146,6 +158,12 @@ class TorchQueue(Queue):
     def empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Array, int]:
         tensor = self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._place)
         return tensor, tensor.data_ptr()
+
+    def scratch(self, size: int) -> int:
+        native = self._torch._C
+        pointer: int = native._cuda_cudaCachingAllocator_raw_alloc(max(size, 1), self.stream)
+        self._held.append(_TorchBlock(pointer, native._cuda_cudaCachingAllocator_raw_delete))
+        return pointer
 
     def read(self, name: str, array: Array, dtype: str, alignment: int = ALIGNMENT) -> int:
         if not isinstance(array, self._torch.Tensor) or array.get_device() != self.device.ordinal:

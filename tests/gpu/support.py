@@ -1,9 +1,5 @@
 """What the GPU tests share: the backends and array libraries to try, and the reasons to skip."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -55,11 +51,3 @@ def moved(value, library):
     if library == "torch":
         return cuda_torch().from_numpy(np.array(value)).cuda()
     return pytest.importorskip("torch").from_numpy(np.array(value))
-
-
-def run_python(code, environment=None):
-    """What a new interpreter prints. It must end cleanly."""
-    root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root, env=environment)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout

@@ -10,7 +10,8 @@ import rnnkit as rk
 from rnnkit.cuda.queue import queue_for
 from tests import reference
 from tests.agreement import assert_matches_reference, assert_same_results, host
-from tests.gpu.support import BACKENDS, DEVICE_LIBRARIES, cuda_torch, make, moved, needs_gpu, run_python
+from tests.gpu.support import BACKENDS, DEVICE_LIBRARIES, cuda_torch, make, moved, needs_gpu
+from tests.processes import run_script
 from tests.variants import normal, random_state
 
 pytestmark = needs_gpu
@@ -139,7 +140,7 @@ def test_running_out_of_memory_leaves_the_gpu_usable():
 
 
 def test_numpy_alone_is_enough_and_a_forked_child_is_told_why_it_fails():
-    code = """if True:
+    code = """
         import os, sys, warnings, numpy as np, rnnkit as rk
         net, x = rk.GRU(3, 4, device="cuda"), np.ones((5, 3))
         kept = net(rk.cuda.asarray(x))
@@ -155,6 +156,6 @@ def test_numpy_alone_is_enough_and_a_forked_child_is_told_why_it_fails():
         os.wait()
         print(np.array_equal(net(x)[0], kept[0]))
     """
-    imported, child, parent = run_python(code).splitlines()
+    imported, child, parent = run_script(code).splitlines()
     assert (imported, parent) == ("False False", "True")
     assert "CUDA does not survive fork" in child

@@ -1,6 +1,5 @@
 """Every kernel compiles, and the cache of cubins survives abuse. None of this needs a GPU."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +8,8 @@ import rnnkit as rk
 from rnnkit.cuda import compiler, copies
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.padding import Variant
-from tests.gpu.support import needs_library, run_python
+from tests.gpu.support import needs_library
+from tests.processes import run_script
 
 pytestmark = needs_library("nvrtc")
 ELF = b"\x7fELF"
@@ -25,7 +25,12 @@ KERNELS = {
     "padding.cu": [
         Variant(pad, *rest).defines
         for pad in (False, True)
-        for rest in [(False, 1, 8, None, 0), (True, 16, 4, "bfloat16", 0), (True, 8, 8, "float64", 3)]
+        for rest in [
+            (False, 1, 8, None, 0),
+            (False, 4, 4, "float32", 0),
+            (True, 16, 4, "bfloat16", 0),
+            (True, 8, 8, "float64", 3),
+        ]
     ],
 }
 
@@ -72,7 +77,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(cache):
 def test_cold_starts_at_once_leave_one_whole_file(cache):
     code = "from rnnkit.cuda import compiler; print(compiler.cubin('packing.cu', 'sm_80', {'WORD': 4}).hex())"
     with ThreadPoolExecutor() as pool:
-        images = set(pool.map(run_python, [code] * 2, [dict(os.environ)] * 2))
+        images = set(pool.map(run_script, [code] * 2))
     assert len(list(cache.iterdir())) == 1
     assert images == {packing().hex() + "\n"}
 

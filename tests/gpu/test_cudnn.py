@@ -11,7 +11,8 @@ from benchmarks import leakcheck
 from rnnkit.cuda.cudnn import algorithms, api
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Descriptors, Rnn, Shape
 from tests.agreement import assert_matches_reference, assert_same_results
-from tests.gpu.support import DTYPES, SERVED, cuda_torch, make, needs_gpu, needs_library, run_python
+from tests.gpu.support import DTYPES, SERVED, cuda_torch, make, needs_gpu, needs_library
+from tests.processes import run_script
 from tests.variants import VARIANTS, normal
 
 needs_cudnn = needs_library("cudnn")
@@ -100,6 +101,27 @@ def test_every_way_to_release_leaves_nothing(new_handles):
 
 
 @needs_gpu
+def test_layers_that_come_and_go_share_one_handle(new_handles):
+    interposer = leakcheck.Interposer()
+    with interposer.installed():
+        for _ in range(3):
+            make("gru", "cudnn")(normal(3, 5))
+        rk.cuda.empty_cache()
+    assert [call for call in interposer.calls if call in ("Create", "Destroy")] == ["Create", "Destroy"]
+    assert not new_handles()
+
+
+@needs_gpu
+def test_closing_the_cache_also_releases_a_repeated_step(new_handles):
+    net, x = make("gru", "cudnn"), cuda_torch().ones(2, 5, device="cuda")
+    _, state = net.step(x)
+    want = [net.step(x, state) for _ in range(3)][-1]
+    net.cudnn_cache.close()
+    assert not new_handles()
+    assert_same_results(net.step(x, state), want)
+
+
+@needs_gpu
 def test_a_failure_at_each_cudnn_call_leaves_nothing():
     assert {"Create", "RNNForward", "Destroy"} < set(leakcheck.check_failures(leakcheck.layer_job, seed=2))
 
@@ -125,16 +147,16 @@ def test_a_call_that_cudnn_lacks_is_refused_with_the_reason():
 
 @needs_gpu
 def test_the_plan_names_the_algorithm():
-    net = make("lstm", "cudnn", 64, 256)
-    assert net.plan(normal(200, 1, 64)).kernel == "PERSIST_STATIC"
-    assert net.plan(normal(200, 2, 64), lengths=[200, 100]).kernel == "STANDARD"
+    net, x = make("lstm", "cudnn", 64, 256, dtype="float16"), normal(200, 2, 64)
+    assert net.plan(x).kernel == net.to(dtype="float32", tf32=True).plan(x).kernel == "PERSIST_STATIC"
+    assert net.plan(x, lengths=[200, 100]).kernel == net.to(dtype="float32").plan(x).kernel == "STANDARD"
 
 
 @needs_gpu
 @pytest.mark.parametrize("algorithm", [Algorithm.PERSIST_STATIC, Algorithm.PERSIST_STATIC_SMALL_H])
 def test_an_algorithm_that_cudnn_refuses_gives_way_to_the_standard_one(algorithm, monkeypatch):
     monkeypatch.setattr(algorithms, "candidates", lambda *_: [algorithm, Algorithm.STANDARD])
-    net, x = make("lstm", "cudnn", 8, 2048), normal(3, 1, 8)
+    net, x = make("lstm", "cudnn", 8, 2048, dtype="float16"), normal(3, 1, 8)
     assert_matches_reference(net, x)
     assert net.plan(x).kernel == "STANDARD"
 
@@ -148,4 +170,4 @@ def test_one_cudnn_serves_rnnkit_and_torch_in_either_order(first):
         "torch": "import torch; torch.nn.GRU(1, 4).cuda()(torch.ones(1, 1).cuda())",
     }
     count = "print(len({line.split()[-1] for line in open('/proc/self/maps') if 'libcudnn.so' in line}))"
-    assert run_python("\n".join([uses.pop(first), *uses.values(), count])) == "1\n"
+    assert run_script("\n".join([uses.pop(first), *uses.values(), count])) == "1\n"

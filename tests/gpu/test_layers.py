@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 import rnnkit as rk
-from tests.agreement import FLOORS, assert_close, assert_matches_reference, assert_same_results, host, named, parts
+from tests.agreement import (
+    FLOORS,
+    assert_close,
+    assert_matches_reference,
+    assert_result_matches,
+    assert_same_results,
+    host,
+    named,
+    parts,
+)
 from tests.gpu.support import BACKENDS, DTYPES, LIBRARIES, SERVED, cuda_torch, make, moved, needs_gpu
 from tests.variants import STANDARD_VARIANTS, normal, random_ragged, random_state
 
@@ -45,7 +54,7 @@ def test_random_layers_and_batches(backend, seed):
 @each_backend
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(("hidden", "size"), [(32, 1), (128, 1), (128, 32), (256, 4), (512, 1), (1024, 2)])
-@pytest.mark.parametrize("variant", ["lstm", "gru", "rnn"])
+@pytest.mark.parametrize("variant", ["lstm", "gru", "rnn", "rnn-relu"])
 def test_sizes_that_get_other_kernels(backend, variant, hidden, size, dtype):
     net = make(variant, backend, 64, hidden, dtype=dtype)
     assert_matches_reference(net, normal(40, size, 64), random_state(net, size))
@@ -129,11 +138,15 @@ def test_saturated_gates_reach_their_limits(backend, variant, size):
 @each_backend
 @pytest.mark.parametrize("variant", ["lstm", "gru", "rnn"])
 @pytest.mark.parametrize("size", [1, 64])
-@pytest.mark.parametrize("scale", [1e-4, 60])
-def test_float32_stays_accurate_with_tiny_and_huge_weights(backend, variant, size, scale):
-    net = make(variant, backend, 64, 128)
-    net.load_state_dict({key: array * (scale * 128**0.5) for key, array in net.state_dict().items()})
-    assert_matches_reference(net, normal(3, size, 64))
+@pytest.mark.parametrize("magnitude", [1e-4, 60])
+def test_float32_stays_accurate_with_tiny_and_huge_weights(backend, variant, size, magnitude):
+    """Huge weights get one step of small inputs: beyond that the layer is chaotic, and any rounding is amplified."""
+    net, gain = make(variant, backend, 64, 128), magnitude * 128**0.5
+    weights = {key: array * (gain if "weight" in key else min(gain, 1)) for key, array in net.state_dict().items()}
+    net.load_state_dict(weights)
+    state = tuple(part / max(gain, 1) for part in parts(random_state(net, size)))
+    x = normal(1 if gain > 1 else 3, size, 64) / max(gain, 1)
+    assert_matches_reference(net, x, state if len(state) == 2 else state[0])
 
 
 @each_backend
@@ -159,10 +172,30 @@ def test_steps_equal_one_call(backend, variant, library, batch):
 
 
 @each_backend
+@pytest.mark.parametrize("variant", ["lstm-projected", "gru"])
+def test_repeated_calls_on_tensors_follow_their_own_arguments(backend, variant):
+    net = make(variant, backend, num_layers=2)
+    square = moved(normal(3, 5), "torch")  # one sequence of three steps, or one step of three sequences
+    for seed in range(4):
+        x = moved(normal(4, 3, 5, seed=seed), "torch")
+        assert_matches_reference(net, x, moved(random_state(net, 3, seed=seed), "torch") if seed % 2 else None)
+    assert_matches_reference(net, x, lengths=[4, 0, 2])
+    assert_matches_reference(net, moved(normal(4, 3, 5), "torch").flip(0).transpose(0, 1))
+    for call in (net, net, net, net.step, net.step, net.step, net):
+        y, state = call(square)
+        assert_result_matches(
+            (y, state) if call is net else (y[None], state), net, square if call is net else square[None]
+        )
+        assert all(array.is_contiguous() for array in (y, *parts(state)))
+
+
+@each_backend
 def test_a_step_takes_and_refuses_what_a_call_does(backend):
     torch, net = cuda_torch(), make("lstm", backend)
     x, (h, c) = moved((normal(2, 5), random_state(net, 2)), "torch")
     want = net.step(x, (h, c))
+    for _ in range(3):
+        assert_same_results(net.step(x, (h, c)), want)
     strided = h.transpose(1, 2).contiguous().transpose(1, 2)
     for same in [(x.double(), (h, c)), (x, [strided, c]), (x, (h, torch._neg_view(-c))), (x.T.contiguous().T, (h, c))]:
         assert_same_results(net.step(*same), want)

@@ -49,6 +49,13 @@ def test_every_width_of_row(batch_first, dtype, step):
     assert_round_trip(x, batch_first, value=x.data[7], length=150)
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("uint8", ()), ("float16", (3,))], ids=str)
+def test_long_sequences_of_narrow_rows(batch_first, dtype, step):
+    x = random_rows([30_001, 0, 9_000, 21_000], step, dtype)
+    assert_round_trip(x, batch_first, value=1)
+    assert_round_trip(x, batch_first, value=x.data[7])
+
+
 @pytest.mark.parametrize("library", DEVICE_LIBRARIES)
 @pytest.mark.parametrize("lengths", [[3, 0, 2], [4], [0, 0], []], ids=str)
 @pytest.mark.parametrize("step", [(4,), (0,)], ids=str)

@@ -1,7 +1,6 @@
 """The parts of the GPU runtime that need no GPU, and what a user without one is told."""
 
 import copy
-import os
 import sys
 
 import numpy as np
@@ -11,7 +10,8 @@ import rnnkit as rk
 from rnnkit._native import dlpack
 from rnnkit.cuda.copies import View
 from rnnkit.cuda.owner import Owner
-from tests.gpu.support import needs_library, run_python
+from tests.gpu.support import needs_library
+from tests.processes import run_script
 
 ATTEMPT = """
 import rnnkit as rk
@@ -27,7 +27,7 @@ print(*library_lines())
 
 
 def test_importing_loads_no_gpu_library_and_starts_no_thread():
-    code = """if True:
+    code = """
         import os, sys, numpy
         threads = len(os.listdir("/proc/self/task"))
         import rnnkit as rk
@@ -35,18 +35,18 @@ def test_importing_loads_no_gpu_library_and_starts_no_thread():
         print(rk.cuda.live_handles(), len(os.listdir("/proc/self/task")) - threads)
         print({"cuda.bindings", "torch", "cupy"} & sys.modules.keys(), "libcu" in open("/proc/self/maps").read())
     """
-    assert run_python(code) == "Counter() 0\nset() False\n"
+    assert run_script(code) == "Counter() 0\nset() False\n"
 
 
 def test_without_the_extras_the_error_names_them():
-    available, *messages = run_python("import sys; sys.modules['cuda'] = None" + ATTEMPT).splitlines()
+    available, *messages = run_script("import sys; sys.modules['cuda'] = None" + ATTEMPT).splitlines()
     assert available == "False"
     assert ["install rnnkit[cu12] or rnnkit[cu13]" in message for message in messages] == [True] * 3
 
 
 @needs_library("cudnn")
 def test_without_a_gpu_the_error_says_so():
-    available, *messages = run_python(ATTEMPT, os.environ | {"CUDA_VISIBLE_DEVICES": ""}).splitlines()
+    available, *messages = run_script(ATTEMPT, CUDA_VISIBLE_DEVICES="").splitlines()
     assert available == "False"
     assert ["no NVIDIA driver" in each or "no usable NVIDIA GPU" in each for each in messages] == [True] * 3
 

@@ -6,7 +6,6 @@ from ctypes import c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from rnnkit.cuda import libraries
-from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import CudaError
 from rnnkit.cuda.owner import Owner
 
@@ -70,11 +69,15 @@ def failure(name: str, status: int) -> Exception:
     return (NotSupportedError if status // 1000 == 3 else CudaError)(message, status)
 
 
-def create(kind: str, device: Device | None = None, needs: object = None) -> Owner:
-    """A new object of one of the KINDS. Only a handle belongs to a device."""
+def create_raw(kind: str) -> int:
+    """A new object of one of the KINDS, which the caller must give an owner."""
     created = c_void_p()
     call("Create" + KINDS[kind], ctypes.byref(created))
-    return Owner(kind, created.value or 0, functools.partial(call, "Destroy" + KINDS[kind]), device, needs)
+    return created.value or 0
+
+
+def create(kind: str, needs: object = None) -> Owner:
+    return Owner(kind, create_raw(kind), functools.partial(call, "Destroy" + KINDS[kind]), needs=needs)
 
 
 def version() -> str:

@@ -3,7 +3,7 @@
 from rnnkit.activations import SIGMOID, TANH
 from rnnkit.batch import Batch
 from rnnkit.call import Call
-from rnnkit.cuda.backend import Pointers
+from rnnkit.cuda.backend import Pointers, Prepared
 from rnnkit.cuda.cudnn import api, packing
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
@@ -30,11 +30,11 @@ class CudnnBackend:
         return "returns no cells but the last" if call.return_cells else self._variant_refusal
 
     def plan(self, call: Call, device: Device) -> Plan:
-        segments = list(packing.segments(call.batch)) if call.batch.size else []
+        segments = list(packing.segments(call.batch, self._config.reverse)) if call.batch.size else []
         if not segments:
             return Plan(str(device), "cudnn", "none", "batch", 1, "no steps to run")
         rnn = self._part(0) if self._runs_apart(call.batch) else self._rnn
-        algorithm = self.cache.entry(device, rnn, Shape.of(segments[0].lengths)).algorithm
+        algorithm = self.cache.entry(device, rnn, segments[0].shape).algorithm
         detail = "rows in place" if self._shape_in_place(call.batch) else "rows gathered by step"
         pieces = f", time in {len(segments)} pieces" if len(segments) > 1 else ""
         return Plan(str(device), "cudnn", algorithm.name, "batch", 1, detail + pieces)
@@ -48,12 +48,18 @@ class CudnnBackend:
         weights = self.cache.weights(queue, self._rnn, network, self._parts)
         if shape := self._shape_in_place(batch):
             self._forward(queue, self._rnn, shape, weights, x, y, h0, h, c0, c)
+            if batch.lengths is None:
+                self.cache.keep_latest(self._rnn, batch, network, weights)
         else:
             self._prefill(queue, batch, pointers)
             self._run_packed(queue, self._rnn, weights, batch, self._config.reverse, pointers)
 
+    def prepared(self, batch: Batch) -> Prepared | None:
+        return self.cache.latest(batch, self._network)
+
     def load(self, network: Network) -> None:
         self._network = network
+        self.cache.drop_weights()
 
     def close(self) -> None:
         self.cache.close()
@@ -97,19 +103,17 @@ class CudnnBackend:
     def _run_packed(self, queue: Queue, rnn: Rnn, weights: Memory, batch: Batch, reverse: bool, at: Pointers) -> None:
         x_bytes, y_bytes = rnn.input_size * self._item_size, rnn.directions * rnn.h_size * self._item_size
         h_bytes, c_bytes = rnn.h_size * self._item_size, rnn.hidden_size * self._item_size
-        h0, c0 = at.h0, at.c0
-        for segment in packing.segments(batch):
+        y_pitch = self._config.output_size * self._item_size
+        inputs = ((at.x, x_bytes, x_bytes), (at.h0, h_bytes, h_bytes), (at.c0, c_bytes, c_bytes))
+        outputs = ((at.y, y_bytes, y_pitch), (at.h, h_bytes, h_bytes), (at.c, c_bytes, c_bytes))
+        for segment in packing.segments(batch, reverse):
             with queue.scope():
-                rows, states = packing.row_maps(queue, batch, segment, reverse, rnn.layers * rnn.directions)
-                x, y = rows.gather(queue, at.x, x_bytes), queue.scratch(rows.rows * y_bytes)
-                h0, h = h0 and states.gather(queue, h0, h_bytes), queue.scratch(states.rows * h_bytes)
-                c0, c = c0 and states.gather(queue, c0, c_bytes), at.c and queue.scratch(states.rows * c_bytes)
-                self._forward(queue, rnn, Shape.of(segment.lengths), weights, x, y, h0, h, c0, c)
-                rows.scatter(queue, y, at.y, y_bytes, self._config.output_size * self._item_size)
-                states.scatter(queue, h, at.h, h_bytes, h_bytes)
-                if c:
-                    states.scatter(queue, c, at.c, c_bytes, c_bytes)
-            h0, c0 = at.h, at.c
+                packer = packing.Packer(queue, segment, rnn.layers * rnn.directions, batch.size)
+                (x, h0, c0), (y, h, c) = packer.allocate(inputs), packer.allocate(outputs)
+                packer.move("gather", [x, h0, c0], inputs)
+                self._forward(queue, rnn, segment.shape, weights, x, y, h0, h, c0, c)
+                packer.move("scatter", [y, h, c], outputs)
+            inputs = (inputs[0], outputs[1], outputs[2])
 
     def _forward(self, queue: Queue, rnn: Rnn, shape: Shape, weights: Memory, *arrays: int) -> None:
         """`arrays` are x, y, h0, h, c0 and c, in packed order."""

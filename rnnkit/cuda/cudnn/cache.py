@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import NoReturn, Self
 
 from rnnkit import checks
+from rnnkit.batch import Batch
+from rnnkit.cuda.backend import Prepared
 from rnnkit.cuda.cudnn import algorithms, api, weights
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
 from rnnkit.cuda.cudnn.handle import Entry, Handle
@@ -29,6 +31,7 @@ class CudnnRNNCache:
         self._entries: OrderedDict[tuple[Rnn, Shape], Entry] = OrderedDict()
         self._network: Network | None = None
         self._weights: dict[Sequence[int], Memory] = {}  # of that network
+        self._latest: tuple[Batch, Network, Prepared] | None = None  # of the most recently used entry
         self._hits = self._misses = self._evictions = 0
         self.max_entries = max_entries
 
@@ -46,6 +49,7 @@ class CudnnRNNCache:
         """The entry with the best algorithm that cuDNN accepts. The device's context must be current."""
         key = (rnn, shape)
         with self._lock:
+            self._latest = None
             entry = self._entries.get(key)
             if entry is not None:
                 self._hits += 1
@@ -67,6 +71,25 @@ class CudnnRNNCache:
             if parts not in self._weights:
                 self._weights[parts] = weights.upload(queue, self._open(queue.device), rnn, network, parts)
             return self._weights[parts]
+
+    def keep_latest(self, rnn: Rnn, batch: Batch, network: Network, weights: Memory) -> None:
+        """Let `latest` give the call that has just run in place, until another entry is used."""
+        key = (rnn, Shape(batch.size, batch.steps))
+        with self._lock:
+            if entry := self._entries.get(key):
+                self._entries.move_to_end(key)
+                self._latest = (batch, network, Prepared(entry.forward, weights, entry.workspace_size))
+
+    def latest(self, batch: Batch, network: Network) -> Prepared | None:
+        latest = self._latest
+        if latest is None or latest[0] != batch or latest[1] is not network:
+            return None
+        self._hits += 1
+        return latest[2]
+
+    def drop_weights(self) -> None:
+        with self._lock:
+            self._network, self._weights, self._latest = None, {}, None
 
     def _open(self, device: Device) -> Handle:
         self._handle = self._handle or Handle(device)
@@ -96,7 +119,8 @@ class CudnnRNNCache:
     def close(self) -> None:
         with self._lock:
             self._entries.clear()
-            self._handle, self._network, self._weights = None, None, {}
+            self.drop_weights()
+            self._handle = None
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -2,7 +2,7 @@
 
 from ctypes import c_int
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,7 @@ class Shape(NamedTuple):
     lengths: bytes = b""  # int32 [size], descending and positive; empty if all are `steps`
 
     @classmethod
-    def of(cls, lengths: NDArray[np.int64]) -> Self:
+    def of(cls, lengths: NDArray[np.integer[Any]]) -> Self:
         unequal = lengths[0] != lengths[-1]
         return cls(len(lengths), int(lengths[0]), lengths.astype(np.int32).tobytes() if unequal else b"")
 

@@ -1,6 +1,8 @@
 """A cuDNN handle, and the calls that are prepared on it."""
 
+import functools
 import threading
+from collections import defaultdict
 from ctypes import byref, c_size_t
 
 from rnnkit._native.cudnn import Forward
@@ -10,6 +12,21 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.owner import Owner
 
 _INFERENCE = 0
+# cuDNN 9.19 loses 77 KB of host memory with each handle that is made and destroyed, so released ones are used again.
+_idle: defaultdict[Device, list[int]] = defaultdict(list)
+
+
+def _acquire(device: Device) -> int:
+    try:
+        return _idle[device].pop()
+    except IndexError:
+        return api.create_raw("cudnn_handle")
+
+
+def destroy_idle(device: Device) -> None:
+    """Destroy the handles that no cache holds. This waits for the device."""
+    while _idle[device]:
+        device.release(functools.partial(api.call, "Destroy", _acquire(device)))
 
 
 class Handle:
@@ -19,7 +36,7 @@ class Handle:
         if device.capturing():
             raise RuntimeError("a layer's first call sets cuDNN up: make one before capturing a CUDA graph")
         self.lock = threading.Lock()
-        self.owner = api.create("cudnn_handle", device)
+        self.owner = Owner("cudnn_handle", _acquire(device), _idle[device].append)
         self.no_dropout = api.create("dropout_descriptor", needs=self.owner)
         # Probability 0 needs no generator state, which takes megabytes and is slow to make.
         api.call("SetDropoutDescriptor", self.no_dropout.handle, self.owner.handle, 0, None, 0, 0)

@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
+from rnnkit._native import packing
 from rnnkit.arrays import Indices
 from rnnkit.batch import Batch
 from rnnkit.cuda import kernel
@@ -16,64 +15,24 @@ from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.queue import Queue
 
 _THREADS = 256
+Rows: TypeAlias = tuple[int, int, int]  # the caller's pointer or 0 for none, bytes in a row, bytes from row to row
 
 
 class Segment(NamedTuple):
     """As many steps as cuDNN takes in one call, of the sequences that have any of them."""
 
-    begin: int  # steps taken before, in the direction of travel
-    sequences: Indices  # longest first
-    lengths: Indices  # of their parts in this segment
-
-
-def segments(batch: Batch) -> Iterator[Segment]:
-    lengths = batch.all_lengths
-    order = np.argsort(-lengths, kind="stable")
-    lengths = lengths[order]
-    for begin in range(0, lengths[0], MAX_STEPS):
-        count = np.count_nonzero(lengths > begin)
-        yield Segment(begin, order[:count], np.minimum(lengths[:count] - begin, MAX_STEPS))
-
-
-class RowMap(NamedTuple):
-    """Slot j of packed step t is the caller's row `firsts[j] + t * stride`. The tables are on the device."""
-
+    shape: Shape
     rows: int
-    steps: int
-    step_starts: int  # [steps]: each step's first packed row; 0 if all steps have the same number of slots
-    firsts: int
+    table: Indices  # as cuda_src/packing.cu reads it
     stride: int
 
-    def gather(self, queue: Queue, source: int, row_bytes: int) -> int:
-        """The caller's rows in packed order, as scratch memory."""
-        packed = queue.scratch(self.rows * row_bytes)
-        self._move("gather", queue, packed, source, row_bytes, row_bytes)
-        return packed
 
-    def scatter(self, queue: Queue, packed: int, target: int, row_bytes: int, target_pitch: int) -> None:
-        self._move("scatter", queue, packed, target, row_bytes, target_pitch)
-
-    def _move(self, name: str, queue: Queue, packed: int, unpacked: int, row_bytes: int, pitch: int) -> None:
-        word = kernel.word_size(unpacked, row_bytes, pitch)
-        blocks = -(-self.rows * (row_bytes // word) // _THREADS)
-        launch = _kernel(queue.device, name, word).launch
-        launch(queue.stream, blocks, packed, unpacked, row_bytes // word, pitch // word, *self)
-
-
-def row_maps(queue: Queue, batch: Batch, segment: Segment, reverse: bool, states: int) -> tuple[RowMap, RowMap]:
-    """The segment's rows in x and y, and its rows in a state [states, batch, width]."""
-    begin, sequences, lengths = segment
-    size, steps = len(sequences), int(lengths[0])
-    first_steps = batch.all_lengths[sequences] - (begin + 1) if reverse else begin
-    firsts = batch.starts[sequences] + first_steps * batch.step_stride
-    slots = size - np.bincount(lengths).cumsum()  # [steps + 1]: how many sequences reach each step
-    step_starts = slots.cumsum() - slots
-    table = queue.upload(np.concatenate([sequences, firsts, step_starts], dtype=np.int64))
-    stride = -batch.step_stride if reverse else batch.step_stride
-    return (
-        RowMap(int(step_starts[-1]), steps, table + 16 * size, table + 8 * size, stride),
-        RowMap(states * size, states, 0, table, batch.size),
-    )
+def segments(batch: Batch, reverse: bool) -> Iterator[Segment]:
+    lengths, starts, stride = batch.all_lengths, batch.starts, batch.step_stride
+    order = (-lengths).argsort(kind="stable")
+    for begin in range(0, lengths[order[0]], MAX_STEPS):
+        parts, rows, table = packing.segment(order, lengths, starts, stride, reverse, begin, MAX_STEPS)
+        yield Segment(Shape.of(parts), rows, table, -stride if reverse else stride)
 
 
 def shape_in_place(batch: Batch) -> Shape | None:
@@ -84,6 +43,31 @@ def shape_in_place(batch: Batch) -> Shape | None:
     return None
 
 
+class Packer:
+    """Moves one segment's rows of x or y, with its rows of h and c, each [states, batch size, width]."""
+
+    def __init__(self, queue: Queue, segment: Segment, states: int, batch_size: int) -> None:
+        size, steps, _ = segment.shape
+        self._queue, self._counts = queue, (segment.rows, states * size, states * size)
+        self._layout = (queue.upload(segment.table), size, steps, segment.rows, segment.stride, states, batch_size)
+
+    def allocate(self, arrays: tuple[Rows, Rows, Rows]) -> list[int]:
+        """Scratch memory for their packed forms."""
+        scratch = self._queue.scratch
+        return [at and scratch(count * width) for (at, width, _), count in zip(arrays, self._counts, strict=True)]
+
+    def move(self, direction: str, packed: list[int], arrays: tuple[Rows, Rows, Rows]) -> None:
+        """`direction` is "gather", to fill the packed arrays, or "scatter"."""
+        word = kernel.word_size(*arrays[0], *arrays[1], *arrays[2])
+        fields, words = list[int](), 0
+        for packed_at, (at, width, pitch), count in zip(packed, arrays, self._counts, strict=True):
+            width = at and width // word
+            fields += (packed_at, at, width, pitch // word)
+            words += count * width
+        launch = _kernel(self._queue.device, direction, word).launch
+        launch(self._queue.stream, -(-words // _THREADS), *self._layout, *fields)
+
+
 @functools.cache
 def _kernel(device: Device, name: str, word: int) -> Kernel:
-    return Kernel(kernel.function(device, "packing.cu", name, WORD=word), "PPqqqqPPq", _THREADS)
+    return Kernel(kernel.function(device, "packing.cu", name, WORD=word), "P6q" + 3 * "PPqq", _THREADS)
