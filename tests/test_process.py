@@ -33,11 +33,12 @@ def test_import_starts_no_thread_and_loads_no_other_library():
     run_script("""
     import os, sys
     import numpy
-    threads, environment = os.listdir("/proc/self/task"), dict(os.environ)
+    threads, environment, modules = os.listdir("/proc/self/task"), dict(os.environ), set(sys.modules)
     import rnnkit
     assert os.listdir("/proc/self/task") == threads
     assert dict(os.environ) == environment
-    assert not {"torch", "cupy", "cuda", "scipy", "scipy_openblas32"} & sys.modules.keys()
+    loaded = {name.partition(".")[0] for name in sys.modules.keys() - modules}
+    assert not loaded & {"torch", "cupy", "cuda", "scipy", "scipy_openblas32"}, loaded
     assert "libcuda" not in open("/proc/self/maps").read()
     """)
 
