@@ -5,13 +5,27 @@ from typing import Any
 
 from rnnkit.cells import GRU, LSTM, RNN
 from rnnkit.combine import bidirectional, stack
+from rnnkit.cpu.threads import get_num_threads, set_num_threads
 from rnnkit.engine import Plan
 from rnnkit.layer import Layer
 from rnnkit.padding import pad, unpad
 from rnnkit.ragged import Ragged
 
 __version__ = "0.1.0"
-__all__ = ["GRU", "LSTM", "RNN", "Layer", "Plan", "Ragged", "bidirectional", "pad", "stack", "unpad"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Layer",
+    "Plan",
+    "Ragged",
+    "bidirectional",
+    "get_num_threads",
+    "pad",
+    "set_num_threads",
+    "stack",
+    "unpad",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -175,7 +175,7 @@ def _gate_shapes(config: Config, input_size: int, gates: int) -> Shapes:
 
 
 def _by_gate(weights: Weights, gates: int) -> tuple[NDArray[Any], ...]:
-    """weight_hh, weight_ih, bias_ih and bias_hh as [gates, hidden, ...]. Biases are float64, so that their sum is exact."""
+    """weight_hh, weight_ih, bias_ih and bias_hh as [gates, hidden, ...]. Biases are float64, to be summed."""
     rows = len(weights["weight_hh"])
     biases = [weights.get(name, np.zeros(rows)).astype(np.float64) for name in ("bias_ih", "bias_hh")]
     return tuple(

@@ -1,0 +1,85 @@
+// What the time loop asks of an instruction set and a precision: products and element-wise equations.
+// The loop itself moves only bytes, and is compiled once. All strides here are in bytes.
+#pragma once
+#include "kernels.h"
+
+enum { CACHE_LINE = 64, ROW_TILE = 16 };
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+// An odd number of cache lines, so that the same column of successive rows falls in different cache sets.
+static inline ptrdiff_t row_stride(int64_t bytes) { return (divide_up(bytes, CACHE_LINE) | 1) * CACHE_LINE; }
+
+// A product's columns run [vector of units][gate][lane], so that a unit's gates lie together. They are cut into
+// panels of three or four vectors, the width of a register tile; zeros fill the last.
+typedef struct {
+  int element_size, lanes;
+  int gates, units, depth;
+  int panels, panel_vectors;
+  const char* source;  // [gates][units][depth]
+  const char* bias;    // [columns]
+  const char* packed[RK_PRODUCT_KINDS];
+} Matrix;
+
+static inline int panel_columns(const Matrix* matrix) { return matrix->panel_vectors * matrix->lanes; }
+static inline int panel_units(const Matrix* matrix) { return panel_columns(matrix) / matrix->gates; }
+
+// The `depth` weights of a column, or NULL if it is filling.
+static inline const void* source_column(const Matrix* matrix, int64_t column) {
+  const int64_t vector = column / matrix->lanes, gate = vector % matrix->gates;
+  const int64_t unit = vector / matrix->gates * matrix->lanes + column % matrix->lanes;
+  return unit < matrix->units ? matrix->source + (gate * matrix->units + unit) * matrix->depth * matrix->element_size : NULL;
+}
+
+typedef struct {  // out = operand * panels [first, last) + bias
+  const Matrix* matrix;
+  int first, last;
+  bool backwards;  // the order in which panels are being visited
+  bool streams;    // the weights come from beyond the L2 cache, and are worth prefetching
+  int rows;
+  const char* operand;  // plain rows, or what the product's `convert` wrote
+  ptrdiff_t operand_stride;
+  char* out;  // has room for a whole number of ROW_TILEs
+  ptrdiff_t out_stride;
+} Multiplication;
+
+typedef struct {
+  size_t (*packed_size)(const Matrix* matrix);
+  void (*pack)(const Matrix* matrix, char* packed);
+  void (*multiply)(const Multiplication* job);
+  // These three only if the product cannot read plain rows. An operand holds a whole number of ROW_TILEs.
+  size_t (*converted_row_size)(int depth);
+  void (*convert)(char* operand, int index, const void* row, int depth);
+  void (*use_on_thread)(bool on);
+} Product;
+
+typedef struct {  // a stage's equation over `rows` sequences and the units [first_unit, last_unit)
+  const RkVariant* variant;
+  int rows, first_unit, last_unit;
+  const char *input, *recurrent;  // the products, from first_unit's column on
+  ptrdiff_t input_stride, recurrent_stride;
+  const char* constants;  // [vector of units][constant][lane]
+  const char* h;          // these three are [rows][units], in whole vectors
+  char *carry, *out;
+  ptrdiff_t state_stride;
+  char *y, *cells;         // where out and carry go as well, or NULL
+  const int64_t* y_rows;   // [rows]
+  ptrdiff_t y_stride, cells_stride;
+} Span;
+
+typedef struct {
+  const char* name;
+  int gates, constants;
+  void (*apply)(const Span* span);
+} Equation;
+
+typedef struct {
+  int lanes;
+  const Equation* equations;  // ends with a NULL name
+  const Product* vector_product;
+} Arithmetic;
+
+extern const Product blas_product, tile_product;

@@ -1,0 +1,68 @@
+#include "groups.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "arithmetic.h"
+
+// A stable radix sort, which takes one pass for lengths below 256.
+static void sort_longest_first(Sequence* sequences, Sequence* spare, int64_t count, int64_t longest) {
+  for (int shift = 0; shift < 64 && longest >> shift; shift += 8) {
+    int64_t next[256] = {0};
+    for (int64_t i = 0; i < count; i++) next[sequences[i].length >> shift & 255]++;
+    for (int64_t digit = 0, below = count; digit < 256; digit++) next[digit] = below -= next[digit];
+    for (int64_t i = 0; i < count; i++) spare[next[sequences[i].length >> shift & 255]++] = sequences[i];
+    memcpy(sequences, spare, count * sizeof(Sequence));
+  }
+}
+
+// Fills each group until it is full or would cost more than `cost_limit`. Returns the cost of them all.
+static double cut(Groups* groups, int64_t filled, const RkDivision* division, double cost_limit) {
+  double total = 0;
+  groups->count = groups->largest = 0;
+  for (int64_t first = 0, last; first < filled; first = last) {
+    double cost = groups->sequences[first].length * (division->step_cost + 1);
+    for (last = first + 1; last < smaller(filled, first + division->group_limit); last++) {
+      if (cost + groups->sequences[last].length > cost_limit) break;
+      cost += groups->sequences[last].length;
+    }
+    groups->bounds[++groups->count] = last;
+    groups->largest = larger(groups->largest, last - first);
+    total += cost;
+  }
+  return total;
+}
+
+// Neighbours in length share a group, since a group takes as many steps as its longest sequence.
+static void balance(Groups* groups, int64_t filled, const RkDivision* division) {
+  double low = 0, high = cut(groups, filled, division, INFINITY);
+  if (groups->count >= division->groups) return;
+  while (high - low > high / 128) {
+    const double middle = (low + high) / 2;
+    cut(groups, filled, division, middle);
+    if (groups->count <= division->groups && middle >= 1) high = middle;
+    else low = middle;
+  }
+  cut(groups, filled, division, high);
+}
+
+bool make_groups(Groups* groups, const RkCall* call, const RkDivision* division) {
+  const int64_t count = call->sequences;
+  // The second half serves the sort, and then holds the bounds.
+  Sequence* sequences = groups->sequences = malloc((2 * count + 1) * sizeof(Sequence));
+  if (!sequences) return false;
+  int64_t filled = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t length = call->lengths ? call->lengths[i] : call->steps;
+    sequences[i] = (Sequence){length, call->offsets ? call->offsets[i] : i * call->sequence_stride, i};
+    filled += length > 0;
+  }
+  if (call->lengths && count > 1) sort_longest_first(sequences, sequences + count, count, call->steps);
+  groups->bounds = (int64_t*)(sequences + count);
+  groups->bounds[0] = 0;
+  balance(groups, filled, division);
+  return true;
+}
+
+void free_groups(Groups* groups) { free(groups->sequences); }

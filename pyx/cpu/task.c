@@ -1,0 +1,205 @@
+#include "task.h"
+
+#include <string.h>
+
+// A stage's products are made and used a block of panels at a time, small enough to stay in the L1 cache.
+enum { BLOCK_BYTES = 8 << 10 };
+
+typedef struct {  // what one member works with during a task
+  const Task* task;
+  Member* member;
+  Workspace* workspace;
+  Slice slices[RK_MAX_STAGES];
+  ptrdiff_t element_size, x_stride, y_stride, cells_stride;
+} Loop;
+
+typedef struct {
+  int64_t index;
+  int rows;       // the sequences still running, which are the group's first
+  int chunk_row;  // where they start in the chunk
+  bool inputs_ready;  // otherwise the input is multiplied block by block too
+} Step;
+
+static int64_t row_at(const Task* task, const Sequence* sequence, int64_t step) {
+  return sequence->start + (task->pass->reverse ? sequence->length - 1 - step : step) * task->call->step_stride;
+}
+
+static int running_at(const Task* task, int running_before, int64_t step) {
+  while (running_before && task->sequences[running_before - 1].length <= step) running_before--;
+  return running_before;
+}
+
+// A reset at time t cuts between t - 1 and t, whichever way the pass runs.
+static bool starts_afresh(const Task* task, const Sequence* sequence, int64_t step) {
+  if (!task->call->resets || (task->pass->reverse && step == 0)) return false;
+  return task->call->resets[row_at(task, sequence, task->pass->reverse ? step - 1 : step)];
+}
+
+typedef enum { LOAD, STORE, CLEAR } Transfer;
+
+// Moves the member's units of one sequence's h and c from the initial state, or to the final state, or zeros them.
+static void transfer_state(const Loop* loop, int slot, Transfer transfer) {
+  const Task* task = loop->task;
+  const Workspace* workspace = loop->workspace;
+  for (int part = 0; part < 2 && task->final[part]; part++) {
+    const Slice* slice = &loop->slices[part ? 0 : task->pass->stage_count - 1];
+    const int64_t width = part ? c_width(task->pass) : h_width(task->pass);
+    const ptrdiff_t at = (task->sequences[slot].index * width + slice->first_unit) * loop->element_size;
+    const size_t size = (slice->last_unit - slice->first_unit) * loop->element_size;
+    char* own = (part ? workspace->carry : workspace->h[workspace->current]) + slot * workspace->state_stride + slice->first_unit * loop->element_size;
+    if (transfer == LOAD) memcpy(own, task->initial[part] + at, size);
+    else if (transfer == STORE) memcpy(task->final[part] + at, own, size);
+    else memset(own, 0, size);
+  }
+}
+
+static ptrdiff_t panels_size(const Matrix* matrix, int panels) { return (ptrdiff_t)panels * panel_columns(matrix) * matrix->element_size; }
+
+static void multiply_input(const Loop* loop, int stage, int first, int last, bool backwards, int rows, ptrdiff_t out_stride) {
+  const Task* task = loop->task;
+  const Multiplication job = {&task->pass->stages[stage].matrices[INPUT], first, last, backwards, task->division->streams, rows,
+                              loop->workspace->x, row_stride(loop->x_stride), loop->workspace->inputs[stage], out_stride};
+  if (job.matrix->depth && first < last) task->network->products[task->division->input_product]->multiply(&job);
+}
+
+static ptrdiff_t chunk_stride(const Loop* loop, int stage) {
+  const Slice* slice = &loop->slices[stage];
+  return row_stride(panels_size(&loop->task->pass->stages[stage].matrices[INPUT], slice->last - slice->first));
+}
+
+// Lists the rows of as many steps from `first` as fit in a chunk. Returns the step after them.
+static int64_t list_chunk(const Loop* loop, int64_t first, int running, int* rows) {
+  const Task* task = loop->task;
+  int64_t step = first;
+  for (*rows = 0; running && *rows + running <= loop->workspace->chunk_rows; running = running_at(task, running, ++step))
+    for (int slot = 0; slot < running; slot++) loop->workspace->rows[(*rows)++] = row_at(task, &task->sequences[slot], step);
+  return step;
+}
+
+static void gather_chunk(const Loop* loop, int rows) {
+  const Task* task = loop->task;
+  const Workspace* workspace = loop->workspace;
+  const Product* product = task->network->products[task->division->input_product];
+  for (int i = 0; i < rows; i++) {
+    const char* row = task->x + workspace->rows[i] * loop->x_stride;
+    const char* ahead = task->x + workspace->rows[smaller(i + 4, rows - 1)] * loop->x_stride;
+    for (ptrdiff_t at = 0; at < smaller(loop->x_stride, 8 * CACHE_LINE); at += CACHE_LINE) __builtin_prefetch(ahead + at);
+    if (product->convert) product->convert(workspace->x, i, row, input_width(task->pass));
+    else memcpy(workspace->x + i * row_stride(loop->x_stride), row, loop->x_stride);
+  }
+}
+
+// The recurrent product of a stage, with its operand in `job`; NULL if the state is known to be zero.
+static const Product* recurrent_product(const Loop* loop, const Step* step, int stage, Multiplication* job) {
+  const Task* task = loop->task;
+  const Workspace* workspace = loop->workspace;
+  if (stage == 0 && step->index == 0 && !task->initial[0]) return NULL;
+  RkProductKind kind = task->division->recurrent_product;
+  if (kind == RK_TILE_PRODUCT && step->rows < task->division->tile_rows) kind = RK_VECTOR_PRODUCT;
+  const Product* product = task->network->products[kind];
+  job->operand = stage ? workspace->between : workspace->h[workspace->current];
+  job->operand_stride = workspace->state_stride;
+  if (product->convert) {
+    for (int i = 0; i < step->rows; i++) product->convert(workspace->operand, i, job->operand + i * job->operand_stride, job->matrix->depth);
+    job->operand = workspace->operand;
+  } else if (loop->member->size > 1) {  // other cores hold these lines: ask for them all at once
+    for (int i = 0; i < smaller(step->rows, 8); i++)
+      for (ptrdiff_t at = 0; at < job->matrix->depth * loop->element_size; at += CACHE_LINE) __builtin_prefetch(job->operand + i * job->operand_stride + at);
+  }
+  return product;
+}
+
+static void run_stage(const Loop* loop, const Step* step, int index) {
+  const Task* task = loop->task;
+  const Workspace* workspace = loop->workspace;
+  const Stage* stage = &task->pass->stages[index];
+  const Matrix* matrix = &stage->matrices[RECURRENT];
+  const Slice* slice = &loop->slices[index];
+  const int panels = slice->last - slice->first;
+  if (!panels) return;
+  const bool is_last = index == task->pass->stage_count - 1;
+  const int block = task->division->recurrent_product == RK_BLAS_PRODUCT ? panels : smaller(panels, larger(2, BLOCK_BYTES / panels_size(matrix, step->rows) & ~1));
+  // Panels are walked back and forth, so that weights a little larger than the cache are still mostly found there.
+  Multiplication job = {.matrix = matrix, .backwards = step->index & 1, .streams = task->division->streams, .rows = step->rows, .out = workspace->recurrents, .out_stride = row_stride(panels_size(matrix, block))};
+  const Product* product = recurrent_product(loop, step, index, &job);
+  if (!product) memset(workspace->zeros, 0, panels_size(matrix, block));
+  Span span = {
+      .variant = &task->pass->variant,
+      .rows = step->rows,
+      .input = workspace->inputs[index],
+      .input_stride = step->inputs_ready ? chunk_stride(loop, index) : job.out_stride,
+      .recurrent = product ? job.out : workspace->zeros,
+      .recurrent_stride = product ? job.out_stride : 0,
+      .constants = stage->constants,
+      .h = workspace->h[workspace->current],
+      .carry = workspace->carry,
+      .out = is_last ? workspace->h[!workspace->current] : workspace->between,
+      .state_stride = workspace->state_stride,
+      .y = is_last ? task->y : NULL,
+      .cells = task->cells,
+      .y_rows = workspace->rows + step->chunk_row,
+      .y_stride = loop->y_stride,
+      .cells_stride = loop->cells_stride,
+  };
+  for (int done = 0; done < panels; done += block) {
+    job.first = job.backwards ? larger(slice->first, slice->last - done - block) : slice->first + done;
+    job.last = job.backwards ? slice->last - done : smaller(slice->last, job.first + block);
+    span.first_unit = job.first * panel_units(matrix), span.last_unit = smaller(job.last * panel_units(matrix), matrix->units);
+    if (step->inputs_ready) span.input = workspace->inputs[index] + step->chunk_row * span.input_stride + panels_size(matrix, job.first - slice->first);
+    else multiply_input(loop, index, job.first, job.last, job.backwards, step->rows, span.input_stride);
+    if (product) product->multiply(&job);
+    stage->equation->apply(&span);
+  }
+}
+
+// Returns the number of sequences that go on.
+static int run_step(const Loop* loop, const Step* step) {
+  const Task* task = loop->task;
+  for (int stage = 0; stage < task->pass->stage_count; stage++) {
+    if (stage) arrive(loop->member);
+    wait_for_team(loop->member);
+    run_stage(loop, step, stage);
+  }
+  loop->workspace->current ^= 1;
+  const int running = running_at(task, step->rows, step->index + 1);
+  for (int slot = 0; task->call->resets && slot < running; slot++)
+    if (starts_afresh(task, &task->sequences[slot], step->index + 1)) transfer_state(loop, slot, CLEAR);
+  arrive(loop->member);
+  for (int slot = running; slot < step->rows; slot++) transfer_state(loop, slot, STORE);
+  return running;
+}
+
+// A layer follows the one below a chunk behind, unless that one also runs the other way.
+static void wait_for_input(const Loop* loop, int64_t steps) {
+  const Task* task = loop->task;
+  if (task->network->directions > 1) steps = task->sequences->length;
+  for (int direction = 0; task->below && direction < task->network->directions; direction++)
+    wait_until(loop->member, &task->below[direction], steps * loop->member->size);
+}
+
+void run_task(const Task* task, Member* member, Workspace* workspace) {
+  const Pass* pass = task->pass;
+  const ptrdiff_t size = task->network->element_size, both = task->network->directions * size;
+  Loop loop = {task, member, workspace, {{0}}, size, input_width(pass) * size, h_width(pass) * both, c_width(pass) * both};
+  for (int stage = 0; stage < pass->stage_count; stage++) loop.slices[stage] = member_slice(&pass->stages[stage].matrices[RECURRENT], member);
+  for (int slot = 0; slot < task->count; slot++)
+    transfer_state(&loop, slot, task->initial[0] && !starts_afresh(task, &task->sequences[slot], 0) ? LOAD : CLEAR);
+  arrive(member);
+
+  for (Step step = {.rows = task->count}; step.rows;) {
+    int rows;
+    const int64_t first = step.index, last = list_chunk(&loop, first, step.rows, &rows);
+    wait_for_input(&loop, last);
+    if (!member_continues(member)) return;
+    gather_chunk(&loop, rows);
+    step.inputs_ready = last - first > 1 || member->size > 1;  // a team hides its barrier behind this product
+    for (int stage = 0; step.inputs_ready && stage < pass->stage_count; stage++)
+      multiply_input(&loop, stage, loop.slices[stage].first, loop.slices[stage].last, false, rows, chunk_stride(&loop, stage));
+    for (step.chunk_row = 0; step.index < last; step.index++) {
+      const int running = run_step(&loop, &step);
+      step.chunk_row += step.rows, step.rows = running;
+    }
+    // No member gets ahead by more than a step, so a sum of size * n means that all have finished n.
+    atomic_fetch_add_explicit(task->progress, last - first, memory_order_release);
+  }
+}

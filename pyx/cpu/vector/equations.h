@@ -1,0 +1,73 @@
+// Each equation of cells.h applied to a span of rows and units.
+#pragma once
+#include "cpu/arithmetic.h"
+#include "vector_math.h"
+
+#include "cells.h"
+
+typedef struct {
+  value (*forward)(const CellOptions*, Unit*);
+  int gates, constants;
+  bool takes_input, reads_h, uses_carry;
+} Signature;
+
+RK_INLINE Unit load_unit(Signature equation, const CellOptions* options, const Span* span, ptrdiff_t row, ptrdiff_t vector) {
+  const ptrdiff_t column = (vector - span->first_unit / LANES) * equation.gates;
+  Unit unit;
+  UNROLLED for (int gate = 0; gate < equation.gates; gate++) {
+    if (equation.takes_input) unit.input[gate] = ((const value*)(span->input + row * span->input_stride))[column + gate];
+    unit.recurrent[gate] = ((const value*)(span->recurrent + row * span->recurrent_stride))[column + gate];
+  }
+  UNROLLED for (int i = 0; i < equation.constants; i++) unit.constants[i] = ((const value*)span->constants)[vector * equation.constants + i];
+  if (equation.reads_h) unit.h = ((const value*)(span->h + row * span->state_stride))[vector];
+  if (equation.uses_carry) unit.carry = ((const value*)(span->carry + row * span->state_stride))[vector];
+  return unit;
+}
+
+RK_INLINE void store_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector, value out, const Unit* unit) {
+  const int count = span->last_unit - vector * LANES;
+  ((value*)(span->out + row * span->state_stride))[vector] = out;
+  if (span->y) store_lanes((real*)(span->y + span->y_rows[row] * span->y_stride) + vector * LANES, out, count);
+  if (!equation.uses_carry) return;
+  ((value*)(span->carry + row * span->state_stride))[vector] = unit->carry;
+  if (span->cells) store_lanes((real*)(span->cells + span->y_rows[row] * span->cells_stride) + vector * LANES, unit->carry, count);
+}
+
+RK_INLINE void apply_with(Signature equation, const CellOptions* options, const Span* shared) {
+  const Span span = *shared;  // a copy, which the stores below cannot alias
+  for (ptrdiff_t row = 0; row < span.rows; row++)
+    for (ptrdiff_t vector = span.first_unit / LANES; vector * LANES < span.last_unit; vector++) {
+      Unit unit = load_unit(equation, options, &span, row, vector);
+      store_unit(equation, &span, row, vector, equation.forward(options, &unit), &unit);
+    }
+}
+
+RK_INLINE Activation activation_of(RkActivation f) { return (Activation){f.kind, f.alpha, f.beta}; }
+
+// The usual activations get loops of their own, with every choice of function made at compile time.
+RK_INLINE void apply(Signature equation, const Span* span) {
+  const RkVariant* variant = span->variant;
+  CellOptions options = {.peepholes = variant->peepholes, .coupled_gates = variant->coupled_gates, .origin_mode = variant->origin_mode};
+  if (variant->gate.kind == SIGMOID && variant->candidate.kind == TANH && variant->cell.kind == TANH && !variant->clip) {
+    options.gate.kind = SIGMOID, options.candidate.kind = options.cell.kind = TANH;
+    if (options.peepholes || options.coupled_gates) {
+      apply_with(equation, &options, span);
+    } else {
+      options.peepholes = options.coupled_gates = false;
+      apply_with(equation, &options, span);
+    }
+    return;
+  }
+  options.gate = activation_of(variant->gate), options.candidate = activation_of(variant->candidate);
+  options.cell = activation_of(variant->cell), options.clipped = variant->clip, options.clip = variant->clip;
+  apply_with(equation, &options, span);
+}
+
+#define DEFINE(name, gates, takes_input, constants, reads_h, uses_carry)                           \
+  static void apply_##name(const Span* span) {                                                     \
+    apply((Signature){name##_forward, gates, constants, takes_input, reads_h, uses_carry}, span); \
+  }
+FOR_EACH_EQUATION(DEFINE)
+
+#define LIST(name, gates, takes_input, constants, ...) {#name, gates, constants, apply_##name},
+static const Equation equations[] = {FOR_EACH_EQUATION(LIST){0}};

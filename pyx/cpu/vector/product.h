@@ -1,0 +1,131 @@
+// The product on vector registers. Weights are packed as [panel][k][vector], and so read in one stream.
+#pragma once
+#include "cpu/arithmetic.h"
+#include "vector.h"
+
+enum {
+  // Sums run over this many terms before joining the total. That keeps a block of weights in the L1 cache for all
+  // rows, and rounding errors from growing with the depth.
+  BLOCK_DEPTH = 128,
+  // Three quarters of the registers accumulate. Without fused multiply-adds the products need registers too.
+#if defined(__SSE2__) && !defined(__FMA__)
+  ACCUMULATORS = 9,
+#else
+  ACCUMULATORS = VECTOR_REGISTERS * 3 / 4,
+#endif
+  MAX_TILE_ROWS = 8,
+};
+
+static size_t packed_size(const Matrix* matrix) {
+  return (size_t)matrix->panels * matrix->panel_vectors * matrix->depth * sizeof(value);
+}
+
+static void pack(const Matrix* matrix, char* packed) {
+  const int width = panel_columns(matrix);
+  for (int64_t panel = 0; panel < matrix->panels; panel++) {
+    const real* columns[4 * LANES];
+    for (int column = 0; column < width; column++) columns[column] = source_column(matrix, panel * width + column);
+    real* target = (real*)packed + panel * matrix->depth * width;
+    for (int64_t start = 0; start < matrix->depth; start += 16)  // a cache line of each column at a time
+      for (int column = 0; column < width; column++)
+        for (int64_t k = start; k < smaller(start + 16, matrix->depth); k++)
+          target[k * width + column] = columns[column] ? columns[column][k] : 0;
+  }
+}
+
+typedef struct {  // out = base + operand * weights, for one panel and at most BLOCK_DEPTH terms
+  int depth;
+  const value* weights;
+  const char *operand, *base;  // base may be NULL, or out
+  char* out;
+  ptrdiff_t operand_stride, base_stride, out_stride;
+  const char* ahead;  // the next block of weights, of which each tile prefetches its share
+  ptrdiff_t ahead_step;
+} Block;
+
+RK_INLINE void add_term(int rows, int vectors, value sums[][4], const real* const* operand, const value* weights, int k) {
+  if (rows >= vectors) {  // hold the shorter side of the outer product in registers
+    UNROLLED for (int row = 0; row < rows; row++)
+      UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += operand[row][k] * weights[v];
+  } else {
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      value weight = weights[v];
+#ifdef X86
+      if (rows > 1) __asm__("" : "+v"(weight));  // or GCC loads it again for each row
+#endif
+      UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += operand[row][k] * weight;
+    }
+  }
+}
+
+RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int first_row, const char* ahead) {
+  const real* operand[MAX_TILE_ROWS];
+  value sums[MAX_TILE_ROWS][4];
+  UNROLLED for (int row = 0; row < MAX_TILE_ROWS; row++) {
+    if (row < rows) operand[row] = (const real*)(block->operand + (first_row + row) * block->operand_stride);
+    UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = splat(0);
+  }
+  const value* weights = block->weights;
+  const ptrdiff_t depth = block->depth, step = block->ahead_step;
+  ptrdiff_t k = 0;
+  if (rows == 1) {  // two chains of sums, as one alone would wait on its own latency
+    for (; k + 1 < depth; k += 2, weights += 2 * vectors) {
+      add_term(1, vectors, sums, operand, weights, k);
+      add_term(1, vectors, sums + 1, operand, weights + vectors, k + 1);
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) sums[0][v] += sums[1][v];
+  }
+  _Pragma("GCC unroll 2") for (; k < depth; k++, weights += vectors, ahead += 2 * step) {
+    if (rows * vectors * 2 > ACCUMULATORS) {  // smaller tiles have no load slots to spare
+      __builtin_prefetch(ahead, 0, 2);
+      if (VECTOR_BYTES == 64) __builtin_prefetch(ahead + step, 0, 2);
+    }
+    add_term(rows, vectors, sums, operand, weights, k);
+  }
+  char* out = block->out + first_row * block->out_stride;
+  const ptrdiff_t out_stride = block->out_stride, base_stride = block->base_stride;
+  if (block->base) {
+    const char* base = block->base + first_row * base_stride;
+    UNROLLED for (int row = 0; row < rows; row++, base += base_stride)
+      UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += ((const value*)base)[v];
+  }
+  UNROLLED for (int row = 0; row < rows; row++, out += out_stride)
+    UNROLLED for (int v = 0; v < vectors; v++) ((value*)out)[v] = sums[row][v];
+}
+
+RK_INLINE void multiply_panels(int vectors, const Multiplication* job) {
+  const Matrix* matrix = job->matrix;
+  const ptrdiff_t width = vectors * sizeof(value), panel_size = matrix->depth * width;
+  const int tiles = divide_up(job->rows, ACCUMULATORS / vectors), height = job->rows / tiles, taller = job->rows % tiles;
+  Block block = {.operand_stride = job->operand_stride, .out_stride = job->out_stride};
+  block.ahead_step = smaller(divide_up(width, 2 * tiles), CACHE_LINE);
+  for (int visited = 0; visited < job->last - job->first; visited++) {
+    const int panel = job->backwards ? job->last - 1 - visited : job->first + visited;
+    const char* weights = matrix->packed[RK_VECTOR_PRODUCT] + panel * panel_size;
+    block.out = job->out + (panel - job->first) * width;
+    block.base = matrix->bias ? matrix->bias + panel * width : NULL, block.base_stride = 0;
+    for (int k = 0; k < matrix->depth; k += BLOCK_DEPTH, block.base = block.out, block.base_stride = block.out_stride) {
+      block.depth = smaller(BLOCK_DEPTH, matrix->depth - k);
+      block.weights = (const value*)(weights + k * width);
+      block.operand = job->operand + k * sizeof(real);
+      const bool turns = job->backwards && k + BLOCK_DEPTH >= matrix->depth && panel > 0;
+      const char* ahead = turns ? weights - panel_size : weights + (k + block.depth) * width;
+      for (int tile = 0, row = 0; tile < tiles; tile++, ahead += 2 * block.ahead_step * block.depth) {
+        const int rows = height + (tile < taller);
+        switch (rows) {
+#define CASE(n) case n: if (n * vectors <= ACCUMULATORS) multiply_tile(n, vectors, &block, row, ahead); break;
+          CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8)
+#undef CASE
+        }
+        row += rows;
+      }
+    }
+  }
+}
+
+static void multiply(const Multiplication* job) {
+  if (job->matrix->panel_vectors == 4) multiply_panels(4, job);
+  else multiply_panels(3, job);
+}
+
+static const Product vector_product = {.packed_size = packed_size, .pack = pack, .multiply = multiply};

@@ -1,0 +1,92 @@
+"""Runs a network on the CPU."""
+
+from typing import Any, NamedTuple
+
+from rnnkit import arrays
+from rnnkit._native.cpu import Kernel
+from rnnkit.batch import Batch
+from rnnkit.call import Call, Result
+from rnnkit.cpu import blas, isa
+from rnnkit.cpu.division import Division, Product
+from rnnkit.cpu.planner import Planner
+from rnnkit.cpu.threads import get_num_threads
+from rnnkit.engine import Plan
+from rnnkit.network import Network
+
+
+class _Loaded(NamedTuple):
+    network: Network
+    isa: str
+    planner: Planner
+    kernel: Kernel
+
+    def division(self, batch: Batch, threads: int) -> Division:
+        if batch.lengths is None or batch.offsets is not None:
+            return self.planner.choose(batch.size, batch.steps, batch.rows, threads)
+        return self.planner.choose(batch.size, int(batch.lengths.max(initial=0)), int(batch.lengths.sum()), threads)
+
+
+class CpuEngine:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._loaded: _Loaded | None = None
+
+    def _current(self) -> _Loaded:
+        loaded, network = self._loaded, self._network
+        if loaded is None or loaded.network is not network:
+            if network.config.backend == "blas":
+                blas.load()
+            name = isa.selected()
+            planner = Planner(network, name)
+            loaded = _Loaded(network, name, planner, Kernel(network, isa.NAMES.index(name), planner.choose))
+            self._loaded = loaded
+        return loaded
+
+    def forward(self, call: Call) -> Result:
+        loaded, threads = self._current(), get_num_threads()
+        x = arrays.to_numpy(call.x)
+        y, state, cells = loaded.kernel.forward(
+            x,
+            call.batch,
+            call.state and [arrays.to_numpy(part) for part in call.state],  # type: ignore[arg-type]
+            None if call.resets is None else arrays.to_numpy(call.resets),
+            len(call.state_lead) == 2,
+            call.return_cells,
+            loaded.division(call.batch, threads),
+            threads,
+        )
+        if x is call.x:
+            return Result(y, state, cells)
+        return Result(
+            arrays.to_library_of(call.x, y),
+            tuple(arrays.to_library_of(call.x, part) for part in state),
+            None if cells is None else arrays.to_library_of(call.x, cells),
+        )
+
+    def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
+        return self._current().kernel.step(x, state)
+
+    def plan(self, call: Call) -> Plan:
+        loaded = self._current()
+        division, config = loaded.division(call.batch, get_num_threads()), loaded.network.config
+        products = (division.input_product, division.recurrent_product)
+        kernel = "avx512" if loaded.isa == "amx" else loaded.isa
+        kernel += "+amx" if Product.TILE in products else "+openblas" if Product.BLAS in products else ""
+        return Plan(
+            device="cpu",
+            backend="blas" if config.backend == "blas" else "fused",
+            kernel=kernel,
+            schedule=config.schedule
+            if config.schedule != "auto"
+            else "batch"
+            if division.group_limit > 1
+            else "sequence",
+            threads=division.teams * division.team_size,
+            detail=f"groups of sequences: {division.groups}, teams: {division.teams}, threads in each: {division.team_size}",
+        )
+
+    def load(self, network: Network) -> None:
+        self._network, self._loaded = network, None
+
+    def close(self) -> None:
+        self._loaded = None
