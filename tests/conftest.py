@@ -1,13 +1,12 @@
 import pytest
 
 import rnnkit as rk
+from rnnkit.cpu.isa import NAMES, supported
 
 
-@pytest.fixture(params=["avx512", "avx2", "baseline"])
+@pytest.fixture(params=NAMES)
 def isa(request, monkeypatch):
     """Forces each instruction set in turn on the layers that the test makes."""
-    from rnnkit.cpu.isa import supported
-
     if request.param not in supported():
         pytest.skip(f"this CPU has no {request.param}")
     monkeypatch.setenv("RNNKIT_ISA", request.param)

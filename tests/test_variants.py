@@ -23,7 +23,8 @@ def test_variant(variant, backend, schedule, isa, dtype):
     assert_matches_reference(net, x, state, resets=random_resets(sum(LENGTHS)), return_cells=cells)
     plan = net.plan(x)
     assert (plan.backend, plan.schedule) == (backend, schedule)
-    assert isa in plan.kernel
+    assert isa.replace("amx", "avx512") in plan.kernel
+    assert "openblas" in plan.kernel or backend == "fused"
 
     assert_matches_reference(make(variant, **options), normal(6, 2, 5, dtype=dtype))
     assert_matches_reference(make(variant, reverse=True, **options), rk.pad(x), lengths=LENGTHS, return_cells=cells)
@@ -68,9 +69,25 @@ def test_long_sums_keep_float32_accuracy(variant, input_size, hidden_size, batch
 @pytest.mark.parametrize("variant", ["lstm", "gru", "rnn"])
 @pytest.mark.parametrize("scale", [1e-6, 1e-3, 60])
 def test_tiny_and_large_weights_keep_float32_accuracy(variant, scale, backend, isa):
+    """One step of many sequences: over several, large weights amplify one chance rounding above all the others."""
     net = make(variant, backend=backend)
     net.load_state_dict({key: value * scale for key, value in net.state_dict().items()})
-    assert_matches_reference(net, normal(2, 50, 5))
+    assert_matches_reference(net, normal(1, 500, 5), random_state(net, 500))
+    assert_matches_reference(net, normal(1, 500, 5))
+
+
+@pytest.mark.parametrize("variant", ["lstm-everything", "gru", "gru-reset-before", "rnn-relu"])
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e6])
+def test_products_large_enough_for_any_kernel(variant, scale, isa):
+    """The input is scaled, and its weights inversely. One sequence holds a NaN, and one an infinity."""
+    net = make(variant, 150, 130, bidirectional=True)
+    net.load_state_dict(
+        {key: value / scale if "_ih" in key and value.ndim == 2 else value for key, value in net.state_dict().items()}
+    )
+    x = random_ragged(net, 4 + np.arange(50) % 5)
+    x.data[...] *= scale
+    x[7][1, 3], x[20][2, 149] = np.nan, np.inf
+    assert_matches_reference(net, x, random_state(net, 50))
 
 
 def test_each_direction_has_its_own_activations(backend):
