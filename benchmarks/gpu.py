@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", default=names, choices=names)
     parser.add_argument("--dtypes", nargs="+", default=list(FLOORS), choices=FLOORS)
     parser.add_argument("--skip", nargs="+", default=[], choices=algorithms[1:], help="algorithms to leave out")
-    parser.add_argument("--seconds", type=float, default=0.4, help="of timing for each row")
+    parser.add_argument("--seconds", type=float, default=0.6, help="of timing for each row")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes in that time")
     parser.add_argument("--verbose", action="store_true", help="print every contender's time and error")
     options = parser.parse_args()

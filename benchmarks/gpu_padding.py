@@ -15,7 +15,7 @@ import rnnkit as rk
 
 PADDED_BYTES, SEQUENCES = 2**31, 4096
 ROWS = (("float32", 1024), ("float32", 80), ("float32", 39), ("float32", 13), ("float32", 4), ("int64", 1))
-NARROWEST_ROWS = (("float32", 1), ("float16", 3), ("int16", 1), ("uint8", 1))
+ROWS += (("float32", 1), ("float16", 80), ("float16", 39), ("float16", 3), ("int16", 1), ("uint8", 1))
 
 
 def seconds(run: Callable[[], Any], calls: int = 5, repeats: int = 3) -> float:
@@ -51,7 +51,7 @@ def main() -> None:
     copy = 2 * PADDED_BYTES / seconds(noise.clone)
     print(f"{torch.cuda.get_device_name()}: a copy moves {copy / 1e9:.0f} GB/s")
     print(f"{'row':16}time-major pad, unpad; batch-major pad, unpad")
-    for dtype, width in ROWS + NARROWEST_ROWS:
+    for dtype, width in ROWS:
         shares = [
             speed / copy for batch_first in (False, True) for speed in bandwidths(noise, dtype, width, batch_first)
         ]

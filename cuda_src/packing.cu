@@ -10,15 +10,19 @@ struct Array {
 };
 
 struct Packing {
-  const int64* table;  // each slot's sequence [size], then its first row [size]; then each step's packed row [steps]
+  const int64* uploaded_table;  // null if the table fits in small_table
   int64 size, steps, rows;
   int64 stride;  // from one of a sequence's rows to the next
   int64 states, batch_size;
   Array data, h, c;
+  int64 small_table[SMALL_TABLE / sizeof(int64)];
+
+  // Each slot's sequence [size], then its first row [size]; then each step's first packed row [steps].
+  __device__ const int64* table() const { return uploaded_table ? uploaded_table : small_table; }
 };
 
 __device__ inline int64 data_row(const Packing& p, int64 row) {
-  const int64 *first_rows = p.table + p.size, *step_starts = first_rows + p.size;
+  const int64 *first_rows = p.table() + p.size, *step_starts = first_rows + p.size;
   int64 step = 0;
   for (int64 end = p.steps; end - step > 1;) {
     const int64 middle = (step + end) / 2;
@@ -28,7 +32,7 @@ __device__ inline int64 data_row(const Packing& p, int64 row) {
 }
 
 __device__ inline int64 state_row(const Packing& p, int64 row) {
-  return row / p.size * p.batch_size + p.table[row % p.size];
+  return row / p.size * p.batch_size + p.table()[row % p.size];
 }
 
 template <bool GATHER> __device__ inline void move(const Packing& p) {
@@ -48,5 +52,5 @@ template <bool GATHER> __device__ inline void move(const Packing& p) {
   moved(p.c, p.states * p.size, state_row);
 }
 
-extern "C" __global__ void gather(const Packing p) { move<true>(p); }
-extern "C" __global__ void scatter(const Packing p) { move<false>(p); }
+extern "C" __global__ void gather(const __grid_constant__ Packing p) { move<true>(p); }
+extern "C" __global__ void scatter(const __grid_constant__ Packing p) { move<false>(p); }

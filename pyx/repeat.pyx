@@ -52,8 +52,8 @@ cdef class Repeat:
         if prepared is None:
             return None
         run, weights, workspace_size = prepared[0], prepared[1], prepared[2]
-        y, h = self.empty_like(self.y_like), self.empty_like(self.h_like)
-        c = self.empty_like(self.c_like) if self.has_cell else None
+        y, h = self.empty_like(self.y_like), self.empty_like(self.h_like if state is None else state[0])
+        c = self.empty_like(self.c_like if state is None else state[1]) if self.has_cell else None
         stream = self.current_stream(self.ordinal)
         workspace = self.allocate(workspace_size, stream) if workspace_size else 0
         try:

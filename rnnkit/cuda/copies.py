@@ -4,8 +4,6 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device, is_capturing
 from rnnkit.cuda.driver import cu
@@ -57,15 +55,16 @@ def copy(device: Device, stream: int, source: View, target: int, dtype: str) -> 
     launch(stream, -(-count // _THREADS), source.pointer, target, count, *lengths, *strides)
 
 
-def upload(device: Device, stream: int, source: NDArray[Any], target: int) -> None:
-    """Copy a dense host array, which may change or go as soon as this returns."""
+def upload(device: Device, stream: int, source: Any, target: int) -> None:
+    """Copy bytes or a dense host array, which may change or go as soon as this returns."""
+    data = memoryview(source)
     if is_capturing(stream):
-        data = source.tobytes()
-        for start in range(0, len(data), LITERAL_BYTES):
-            part = data[start : start + LITERAL_BYTES]
+        whole = data.tobytes()
+        for start in range(0, len(whole), LITERAL_BYTES):
+            part = whole[start : start + LITERAL_BYTES]
             _literal_kernel(device).launch(stream, 1, target + start, len(part), part)
-    elif source.nbytes:
-        cu.cuMemcpyHtoDAsync(target, source.ctypes.data, source.nbytes, stream)
+    elif data.nbytes:
+        cu.cuMemcpyHtoDAsync(target, data, data.nbytes, stream)
 
 
 @functools.cache

@@ -29,7 +29,6 @@ class _Last(NamedTuple):
 
     form: object = None
     repeat: Repeat | None = None
-    is_step: bool = False
 
 
 class CudaEngine:
@@ -41,6 +40,7 @@ class CudaEngine:
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call
         self._last = _Last()
+        self.quick_step: Callable[[Any, Any], tuple[Any, Any] | None] = _no_quick_step
 
     @property
     def cudnn_cache(self) -> CudnnRNNCache:
@@ -57,12 +57,8 @@ class CudaEngine:
             backend = self._backend(call, queue.device)
             result = self._run(backend, call, queue)
             if plain and isinstance(queue, TorchQueue) and (form != last.form or last.repeat is None):
-                self._last = _repeatable(form, backend, call, result, queue) if form == last.form else _Last(form)
+                self._last = _Last(form, self._repeat(backend, call, result, queue) if form == last.form else None)
             return result
-
-    def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
-        _, repeat, is_step = self._last
-        return repeat.step(x, state) if is_step and repeat is not None else None
 
     def plan(self, call: Call) -> Plan:
         with self._queue(call.x) as queue:
@@ -73,7 +69,7 @@ class CudaEngine:
             backend.load(network)
 
     def close(self) -> None:
-        self._last = _Last()
+        self._last, self.quick_step = _Last(), _no_quick_step
         for backend in self._backends.values():
             backend.close()
 
@@ -115,8 +111,13 @@ class CudaEngine:
                 queue.fill(final[part], initial[part], math.prod(call.state_lead) * width * DTYPES[dtype].size)
         return Result(queue.result(y), tuple(map(queue.result, state)), None if cells is None else queue.result(cells))
 
+    def _repeat(self, backend: Backend, call: Call, result: Result, queue: Queue) -> Repeat:
+        context = (driver.address("cuCtxGetCurrent"), int(queue.device.context))
+        repeat = Repeat(backend, call.batch, *context, call.x, result.y, result.state)
+        if call.x.ndim == len(call.state_lead):  # a step: sequences have one axis more
+            self.quick_step = repeat.step
+        return repeat
 
-def _repeatable(form: object, backend: Backend, call: Call, result: Result, queue: Queue) -> _Last:
-    context = (driver.address("cuCtxGetCurrent"), int(queue.device.context))
-    is_step = call.x.ndim == len(call.state_lead)  # a sequence has one axis more
-    return _Last(form, Repeat(backend, call.batch, *context, call.x, result.y, result.state), is_step)
+
+def _no_quick_step(x: Any, state: Any) -> None:
+    return None

@@ -15,12 +15,8 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.queue import Queue, queue_for
 
-THREADS = 256
-UNROLL = {1: 32, 2: 16, 4: 8, 8: 8, 16: 4}  # words that a thread moves, by their size
-TILED_BELOW = 32  # bytes in a row
-TILE_WORDS = 16  # per thread
-TILE_BYTES = 16384
-SKEW = (-1, 0)
+_THREADS = 256
+_TILED_BELOW = 32  # bytes in a time-major row
 
 
 def pad(data: Array, offsets: Indices, batch: Batch, fill: NDArray[Any], norm_by_times: bool) -> Array:
@@ -45,7 +41,7 @@ def unpad(padded: Array, offsets: Indices, batch: Batch, norm_by_times: bool) ->
 
 
 class Variant(NamedTuple):
-    """One compiled form of cuda_src/padding.cu."""
+    """One compiled form of the kernels of cuda_src/padding.cuh."""
 
     pad: bool
     time_major: bool
@@ -55,22 +51,34 @@ class Variant(NamedTuple):
     tiled_width: int  # words in a row; 0 for the direct kernel, which takes any
 
     @property
+    def unroll(self) -> int:
+        """Words that a thread of the direct kernel moves."""
+        return 4 if self.word == 16 else 8 if self.time_major else max(8, 32 // self.word)
+
+    @property
     def tile(self) -> tuple[int, int]:
-        """Sequences and steps: powers of two."""
-        rows = min(TILE_BYTES // self.word, TILE_WORDS * THREADS) // self.tiled_width
-        doublings = rows.bit_length() - 1
-        across = doublings // 2 + SKEW[self.pad]
+        """Sequences and steps of the tiled kernel: powers of two, with the longer runs on the side that is written."""
+        doublings = (_THREADS * min(16, 64 // self.word) // self.tiled_width).bit_length() - 1
+        across = doublings // 2 - (not self.pad)
         return 1 << across, 1 << doublings - across
+
+    def blocks(self, batch: Batch, width: int) -> int:
+        if self.tiled_width:
+            return _parts(batch.size, self.tile[0]) * _parts(batch.steps, self.tile[1])
+        if not self.time_major:
+            return _parts(batch.rows * width, _THREADS * self.unroll)
+        unrolled, other = (batch.steps, batch.size) if self.pad else (batch.size, batch.steps)
+        return _parts(_parts(unrolled, self.unroll) * other * width, _THREADS)
 
     @property
     def defines(self) -> dict[str, object]:
         defines: dict[str, object] = {"PAD": self.pad, "TIME_MAJOR": self.time_major, "WORD": self.word}
-        defines |= {"INDEX": DTYPES[f"uint{8 * self.index_size}"].c_name, "THREADS": THREADS}
+        defines |= {"INDEX": DTYPES[f"uint{8 * self.index_size}"].c_name, "THREADS": _THREADS}
         if self.normed:
             defines["NORMED"] = DTYPES[self.normed].c_name
         if self.tiled_width:
             return defines | {"WIDTH": self.tiled_width, "TILE_SEQUENCES": self.tile[0], "TILE_STEPS": self.tile[1]}
-        return defines | {"UNROLL": UNROLL[self.word]}
+        return defines | {"UNROLL": self.unroll}
 
 
 def _move(
@@ -90,26 +98,26 @@ def _move(
         return
     word = kernel.word_size(ragged, padded, row_bytes)
     width, time_major = row_bytes // word, batch.layout == "time_major" and batch.size > 1
-    index = 4 if batch.rows * width < 2**31 else 8
-    tiled = time_major and row_bytes < TILED_BELOW
-    normed = dtype if norm_by_times else None
-    variant = Variant(fill is not None, time_major, word, index, normed, width * tiled)
-    if tiled:
-        sequences, steps = variant.tile
-        blocks = -(-batch.size // sequences) * -(-batch.steps // steps)
-    elif time_major:
-        blocks = -(-(-(-batch.steps // UNROLL[word]) * batch.size * width) // THREADS)
-    else:
-        blocks = -(-batch.rows * width // (THREADS * UNROLL[word]))
-    step, scalar = (0, b"") if fill is None else (queue.upload(fill), b"") if fill.ndim else (0, fill.tobytes() * 16)
-    largest = 2 ** (8 * index) - 1
-    _kernel(queue.device, variant).launch(
-        *(queue.stream, blocks, ragged, padded, queue.upload(np.ascontiguousarray(offsets, f"u{index}")), step, scalar),
-        *(batch.size, batch.steps, width, largest // (batch.size if time_major else batch.steps), largest // width),
-    )
+    index_size = 4 if batch.rows * width < 2**31 else 8
+    tiled_width = width if time_major and row_bytes < _TILED_BELOW else 0
+    variant = Variant(fill is not None, time_major, word, index_size, dtype if norm_by_times else None, tiled_width)
+    step, scalar = 0, b""
+    if fill is not None and fill.ndim:
+        step = queue.upload(fill)
+    elif fill is not None:
+        scalar = fill.tobytes() * 16  # cut to the widest word when it is packed
+    table = queue.upload(np.ascontiguousarray(offsets, f"u{index_size}"))
+    largest, inner = 2 ** (8 * index_size) - 1, batch.size if time_major and variant.pad else batch.steps
+    fields = (ragged, padded, table, step, scalar, batch.size, batch.steps, width, largest // inner, largest // width)
+    _kernel(queue.device, variant).launch(queue.stream, variant.blocks(batch, width), *fields)
+
+
+def _parts(total: int, each: int) -> int:
+    return -(-total // each)
 
 
 @functools.cache
 def _kernel(device: Device, variant: Variant) -> Kernel:
-    function = kernel.function(device, "padding.cu", "tiled" if variant.tiled_width else "direct", **variant.defines)
-    return Kernel(function, "PPPP16s5Q", THREADS)
+    name = "tiled" if variant.tiled_width else "direct"
+    function = kernel.function(device, f"padding_{name}.cu", name, **variant.defines)
+    return Kernel(function, "PPPP16s5Q", _THREADS)

@@ -3,12 +3,10 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rnnkit import arrays
 from rnnkit._native import dlpack
@@ -47,12 +45,9 @@ class Queue:
         finally:
             self.device.__exit__()
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """Memory handed out inside this block can be reused after it."""
-        count = len(self._held)
-        yield
-        del self._held[count:]
+    def scope(self) -> "_Scope":
+        """Memory handed out inside this `with` block can be reused after it."""
+        return _Scope(self._held)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Array, int]:
         """A new array for a result, and its pointer. Pass it through `result` once the work is queued."""
@@ -79,9 +74,9 @@ class Queue:
         else:
             self.zero(target, size)
 
-    def upload(self, array: NDArray[Any]) -> int:
-        """The bytes of a dense host array. This does not wait for the stream, and can be captured in a graph."""
-        pointer = self.scratch(array.nbytes)
+    def upload(self, array: Any) -> int:
+        """Bytes, or a dense host array. This does not wait for the stream, and can be captured in a graph."""
+        pointer = self.scratch(memoryview(array).nbytes)
         copies.upload(self.device, self.stream, array, pointer)
         return pointer
 
@@ -110,6 +105,19 @@ class Queue:
     def _check_device(self, name: str, ordinal: int) -> None:
         if ordinal != self.device.ordinal:
             raise ValueError(f"{name}: expected an array on {self.device}, got one on cuda:{ordinal}")
+
+
+class _Scope:
+    __slots__ = ("_count", "_held")
+
+    def __init__(self, held: list[object]) -> None:
+        self._held, self._count = held, len(held)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        del self._held[self._count :]
 
 
 class _Borrowed:

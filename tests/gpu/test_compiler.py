@@ -6,6 +6,7 @@ import pytest
 
 import rnnkit as rk
 from rnnkit.cuda import compiler, copies
+from rnnkit.cuda.cudnn.packing import SMALL_TABLE
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.padding import Variant
 from tests.gpu.support import needs_library
@@ -21,17 +22,13 @@ KERNELS = {
     ]
     + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
     "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
-    "packing.cu": [{"WORD": 2}, {"WORD": 16}],
-    "padding.cu": [
-        Variant(pad, *rest).defines
+    "packing.cu": [{"WORD": word, "SMALL_TABLE": SMALL_TABLE} for word in (2, 16)],
+    "padding_direct.cu": [
+        Variant(pad, *rest, tiled_width=0).defines
         for pad in (False, True)
-        for rest in [
-            (False, 1, 8, None, 0),
-            (False, 4, 4, "float32", 0),
-            (True, 16, 4, "bfloat16", 0),
-            (True, 8, 8, "float64", 3),
-        ]
+        for rest in [(False, 1, 8, None), (False, 4, 4, "float32"), (True, 16, 4, "bfloat16")]
     ],
+    "padding_tiled.cu": [Variant(False, True, 1, 4, None, 31).defines, Variant(True, True, 8, 8, "float64", 3).defines],
 }
 
 
@@ -42,7 +39,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def packing(word=4, architecture="sm_80"):
-    return compiler.cubin("packing.cu", architecture, {"WORD": word})
+    return compiler.cubin("packing.cu", architecture, {"WORD": word, "SMALL_TABLE": 8})
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_89", "sm_90a"])
@@ -75,7 +72,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(cache):
 
 
 def test_cold_starts_at_once_leave_one_whole_file(cache):
-    code = "from rnnkit.cuda import compiler; print(compiler.cubin('packing.cu', 'sm_80', {'WORD': 4}).hex())"
+    code = "from tests.gpu.test_compiler import packing; print(packing().hex())"
     with ThreadPoolExecutor() as pool:
         images = set(pool.map(run_script, [code] * 2))
     assert len(list(cache.iterdir())) == 1

@@ -70,10 +70,10 @@ def test_200_unsynchronised_calls_with_lengths_overwritten(backend):
         assert_same_results(result, wanted[call % 40])
 
 
-@pytest.mark.parametrize("library", ["numpy", "torch"])
-def test_eight_threads_share_a_layer_while_it_is_closed(backend, library):
-    net = make("lstm", backend, 32, 64, num_layers=2)
-    inputs = [moved(normal(10 + i, 1 + 8 * (i % 2), 32, seed=i), library) for i in range(8)]
+@pytest.mark.parametrize(("library", "dtype"), [("numpy", "float32"), ("torch", "float32"), ("torch", "float16")])
+def test_eight_threads_share_a_layer_while_it_is_closed(backend, library, dtype):
+    net = make("lstm", backend, 32, 512, num_layers=2, dtype=dtype)
+    inputs = [moved(normal(100 + i, 1 + 15 * (i % 2), 32, seed=i), library) for i in range(8)]
     wanted = [net(x) for x in inputs]
     torch = cuda_torch() if library == "torch" else None
 

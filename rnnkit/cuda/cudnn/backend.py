@@ -7,6 +7,7 @@ from rnnkit.cuda.backend import Pointers, Prepared
 from rnnkit.cuda.cudnn import api, packing
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
+from rnnkit.cuda.cudnn.packing import Segment
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.memory import Memory
@@ -30,7 +31,7 @@ class CudnnBackend:
         return "returns no cells but the last" if call.return_cells else self._variant_refusal
 
     def plan(self, call: Call, device: Device) -> Plan:
-        segments = list(packing.segments(call.batch, self._config.reverse)) if call.batch.size else []
+        segments = packing.segments(call.batch, self._config.reverse) if call.batch.size else []
         if not segments:
             return Plan(str(device), "cudnn", "none", "batch", 1, "no steps to run")
         rnn = self._part(0) if self._runs_apart(call.batch) else self._rnn
@@ -51,8 +52,9 @@ class CudnnBackend:
             if batch.lengths is None:
                 self.cache.keep_latest(self._rnn, batch, network, weights)
         else:
-            self._prefill(queue, batch, pointers)
-            self._run_packed(queue, self._rnn, weights, batch, self._config.reverse, pointers)
+            segments = packing.segments(batch, self._config.reverse)
+            self._prefill(queue, batch, segments, pointers)
+            self._run_packed(queue, self._rnn, weights, batch, segments, pointers)
 
     def prepared(self, batch: Batch) -> Prepared | None:
         return self.cache.latest(batch, self._network)
@@ -75,7 +77,8 @@ class CudnnBackend:
         return self._rnn._replace(input_size=self._config.layer_input_size(layer), layers=1, directions=1)
 
     def _run_apart(self, queue: Queue, network: Network, batch: Batch, pointers: Pointers) -> None:
-        self._prefill(queue, batch, pointers)
+        segments = packing.segments(batch, reverse=False), packing.segments(batch, reverse=True)
+        self._prefill(queue, batch, segments[0], pointers)
         h_bytes, c_bytes = self._rnn.h_size * self._item_size, self._rnn.hidden_size * self._item_size
         below = pointers.x
         for layer in range(self._rnn.layers):
@@ -86,33 +89,34 @@ class CudnnBackend:
                 c0, c = (start and start + part * batch.size * c_bytes for start in (pointers.c0, pointers.c))
                 own = Pointers(below, h0, c0, 0, above + direction * h_bytes, h, c, 0)
                 self._run_packed(
-                    queue, rnn, self.cache.weights(queue, rnn, network, (part,)), batch, direction == 1, own
+                    queue, rnn, self.cache.weights(queue, rnn, network, (part,)), batch, segments[direction], own
                 )
             below = above
 
-    def _prefill(self, queue: Queue, batch: Batch, pointers: Pointers) -> None:
+    def _prefill(self, queue: Queue, batch: Batch, segments: list[Segment], pointers: Pointers) -> None:
         """Write what cuDNN will not: y's padding, and the final state of empty sequences."""
-        shortest = batch.steps if batch.lengths is None else batch.lengths.min()
-        if batch.layout != "ragged" and shortest < batch.steps:
+        if sum([segment.rows for segment in segments]) < batch.rows:
             queue.zero(pointers.y, batch.rows * self._config.output_size * self._item_size)
-        if shortest == 0:
+        if not segments or segments[0].shape.size < batch.size:
             states = zip((pointers.h0, pointers.c0), (pointers.h, pointers.c), self._config.state_widths, strict=False)
             for initial, final, width in states:
                 queue.fill(final, initial, len(self._parts) * batch.size * width * self._item_size)
 
-    def _run_packed(self, queue: Queue, rnn: Rnn, weights: Memory, batch: Batch, reverse: bool, at: Pointers) -> None:
+    def _run_packed(
+        self, queue: Queue, rnn: Rnn, weights: Memory, batch: Batch, segments: list[Segment], at: Pointers
+    ) -> None:
         x_bytes, y_bytes = rnn.input_size * self._item_size, rnn.directions * rnn.h_size * self._item_size
         h_bytes, c_bytes = rnn.h_size * self._item_size, rnn.hidden_size * self._item_size
         y_pitch = self._config.output_size * self._item_size
         inputs = ((at.x, x_bytes, x_bytes), (at.h0, h_bytes, h_bytes), (at.c0, c_bytes, c_bytes))
         outputs = ((at.y, y_bytes, y_pitch), (at.h, h_bytes, h_bytes), (at.c, c_bytes, c_bytes))
-        for segment in packing.segments(batch, reverse):
+        for segment in segments:
             with queue.scope():
-                packer = packing.Packer(queue, segment, rnn.layers * rnn.directions, batch.size)
-                (x, h0, c0), (y, h, c) = packer.allocate(inputs), packer.allocate(outputs)
-                packer.move("gather", [x, h0, c0], inputs)
+                packer = packing.Packer(queue, segment, rnn.layers * rnn.directions, batch.size, inputs + outputs)
+                x, h0, c0, y, h, c = packer.packed
+                packer.gather()
                 self._forward(queue, rnn, segment.shape, weights, x, y, h0, h, c0, c)
-                packer.move("scatter", [y, h, c], outputs)
+                packer.scatter()
             inputs = (inputs[0], outputs[1], outputs[2])
 
     def _forward(self, queue: Queue, rnn: Rnn, shape: Shape, weights: Memory, *arrays: int) -> None:
