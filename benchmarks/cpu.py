@@ -138,7 +138,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=rk.get_num_threads(), help="the limit (default: %(default)s)")
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help=", ".join(rows))
     parser.add_argument("--peers", nargs="+", choices=[*PEERS, "none"], default=PEERS)
-    parser.add_argument("--seconds", type=float, default=2, help="of timing for each row (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each row (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each library (default: %(default)s)")
     parser.add_argument("--memory", action="store_true", help="also measure peak memory, in a process for each figure")
     arguments = parser.parse_args()

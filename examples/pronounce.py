@@ -19,7 +19,7 @@ from spelling import english_words
 
 import rnnkit as rk
 
-SAMPLE = "An activationist's recurrent networks pronounce 42 unheard-of words, like frabjous and borogoves."
+SAMPLE = "Recurrent networks pronounce 42 unheard words, like activationist, frabjous and borogoves."
 
 # The model's vocabularies. Letters a to z are ids 3 to 28.
 FIRST_LETTER, END_OF_WORD = 3, 2

@@ -29,7 +29,8 @@ THREADED = """
 """
 
 
-def test_import_starts_no_thread_and_loads_no_other_library():
+def test_import_starts_no_thread_and_loads_no_other_library(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")
     run_script("""
     import os, sys
     import numpy
@@ -43,7 +44,8 @@ def test_import_starts_no_thread_and_loads_no_other_library():
     """)
 
 
-def test_openblas_stays_private_and_leaves_no_workers():
+def test_openblas_stays_private_and_leaves_no_workers(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")
     run_script("""
     import ctypes, os
     import numpy as np
@@ -139,7 +141,7 @@ def test_parent_and_child_both_run_threaded_after_a_fork():
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
     """
-    run_script(THREADED + code, OPENBLAS_NUM_THREADS="1")
+    run_script(THREADED + code)
 
 
 def test_the_default_obeys_affinity():
@@ -152,7 +154,7 @@ def test_the_default_obeys_omp_num_threads():
 
 
 def test_fewer_threads_granted_than_asked_for():
-    run_script(THREADED + "    rk.set_num_threads(4); check()", OMP_THREAD_LIMIT="1", OPENBLAS_NUM_THREADS="1")
+    run_script(THREADED + "    rk.set_num_threads(4); check()", OMP_THREAD_LIMIT="1")
 
 
 def test_far_more_threads_than_cores(backend, set_threads):
