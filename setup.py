@@ -55,6 +55,7 @@ class Build(build_ext):
 
     def compile_vector_object(self, name: str, source: str, flags: list[str]) -> str:
         folder = os.path.join(self.build_temp, name)
+        flags = [*flags, "-fschedule-insns", "-fsched-pressure"]  # interleaves the equations' independent chains
         return self.compiler.compile([source], folder, include_dirs=["include", "pyx"], extra_postargs=C_FLAGS + flags)[
             0
         ]

@@ -46,6 +46,13 @@ RK_INLINE value splat(real x) { return x - (value){0}; }
 #define where(condition, x, y) blend((value_bits)(condition), x, y)
 RK_INLINE value blend(value_bits mask, value x, value y) { return (value)((mask & (value_bits)x) | (~mask & (value_bits)y)); }
 
+// Makes the compiler have x in a register here, and forget where it came from.
+#ifdef X86
+#define keep_in_register(x) __asm__("" : "+v"(x))
+#else
+#define keep_in_register(x) __asm__("" : "+w"(x))
+#endif
+
 #ifdef X86  // these instructions return their second operand if either is NaN
 RK_INLINE value at_least(value x, value low) { return X86(max)(low, x); }
 RK_INLINE value at_most(value x, value high) { return X86(min)(high, x); }

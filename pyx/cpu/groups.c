@@ -37,11 +37,12 @@ static double cut(Groups* groups, int64_t filled, const RkDivision* division, do
 // Neighbours in length share a group, since a group takes as many steps as its longest sequence.
 static void balance(Groups* groups, int64_t filled, const RkDivision* division) {
   double low = 0, high = cut(groups, filled, division, INFINITY);
-  if (groups->count >= division->groups) return;
+  const int64_t wanted = larger(groups->count, division->groups);
+  if (wanted == 1 || groups->count == filled) return;
   while (high - low > high / 128) {
     const double middle = (low + high) / 2;
     cut(groups, filled, division, middle);
-    if (groups->count <= division->groups && middle >= 1) high = middle;
+    if (groups->count <= wanted && middle >= 1) high = middle;
     else low = middle;
   }
   cut(groups, filled, division, high);

@@ -37,7 +37,7 @@ class CpuEngine:
             if network.config.backend == "blas":
                 blas.load()
             name = isa.selected()
-            planner = Planner(network, name)
+            planner = Planner.for_network(network, name)
             loaded = _Loaded(network, name, planner, Kernel(network, isa.NAMES.index(name), planner.choose))
             self._loaded = loaded
         return loaded

@@ -1,14 +1,119 @@
-"""Chooses a call's division by estimating the time of each candidate."""
+"""Chooses a call's division: the candidate with the least estimated time."""
 
+import functools
+import itertools
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rnnkit.cpu import costs, isa
+from rnnkit.cpu.costs import Candidates, Estimate, Work
 from rnnkit.cpu.division import Division, Product
 from rnnkit.network import Network
 
+GROUP_LIMIT = 64  # sequences: enough to pay for reading the weights, few enough for their state to stay in cache
+CHUNK_ROWS = (32, 96, 256)
+TILE_ROWS = 6  # below this the vector unit beats a mostly empty tile
+THREAD_TOLL = 0.003  # each further thread must gain this share of the time
+RATES = costs.Rates()
 
-class Planner:
-    def __init__(self, network: Network, isa: str) -> None:
-        self._config = network.config
+
+class Planner(NamedTuple):
+    work: Work
+    products: tuple[tuple[Product, Product], ...]  # the (input, recurrent) pairs to choose from
+    group_limit: int
+
+    @classmethod
+    def for_network(cls, network: Network, instruction_set: str) -> Self:
+        config, stages = network.config, network.stages(0, 0)
+        size = np.dtype(config.dtype).itemsize
+        lanes = isa.VECTOR_BYTES[instruction_set] // size
+        columns, weights, grains = 0, 0, config.hidden_size
+        for stage in stages:
+            gates, units, depth = stage.recurrent.shape
+            panel_units = 4 // gates * lanes
+            stage_columns = gates * panel_units * math.ceil(units / panel_units)
+            weights += stage_columns * depth
+            if stage.input is not None:
+                columns += stage_columns
+                grains = min(grains, math.ceil(units / max(panel_units, 64 // size)))
+        widths = (config.input_size, config.output_size)
+        work = Work(
+            config.num_layers,
+            config.directions,
+            len(stages),
+            size,
+            lanes,
+            grains,
+            columns,
+            config.state_widths[0],
+            weights,
+            widths,
+        )
+        products = [(Product.BLAS, Product.BLAS) if config.backend == "blas" else (Product.VECTOR, Product.VECTOR)]
+        if config.backend != "blas" and instruction_set == "amx" and config.dtype == "float32":
+            products += [(Product.TILE, Product.VECTOR), (Product.VECTOR, Product.TILE), (Product.TILE, Product.TILE)]
+        return cls(work, tuple(products), 1 if config.schedule == "sequence" else GROUP_LIMIT)
 
     def choose(self, sequences: int, longest: int, rows: int, threads: int) -> Division:
-        product = Product.BLAS if self._config.backend == "blas" else Product.VECTOR
-        limit = 1 if self._config.schedule == "sequence" else 48
-        return Division(threads, 1, threads, limit, 2, 96, product, product, 1, True)
+        """For a batch with `rows` rows that are not padding. Similar batches share one cached answer."""
+        sequences, longest = max(sequences, 1), max(longest, 1)
+        fullness = math.ceil(8 * math.sqrt(max(rows, 1) / (sequences * longest))) ** 2 / 64
+        return _choose(
+            self, sequences if sequences <= 64 else _coarse(sequences, 4), _coarse(longest, 2), fullness, threads
+        )
+
+    def candidates(self, threads: int) -> Candidates:
+        return _candidates(self, threads)
+
+    def division(self, options: Candidates, estimate: Estimate, index: int, ragged: bool) -> Division:
+        slots, spread, team_size, input_tiles, recurrent_tiles, chunk_rows = (int(column[index]) for column in options)
+        other = self.products[0][0]
+        return Division(
+            teams=slots * spread,
+            team_size=team_size,
+            groups=int(estimate.groups[index]),
+            group_limit=self.group_limit,
+            step_cost=float(estimate.step_cost[index]),
+            chunk_rows=chunk_rows,
+            input_product=Product.TILE if input_tiles else other,
+            recurrent_product=Product.TILE if recurrent_tiles else other,
+            tile_rows=TILE_ROWS if ragged else 1,
+            streams=bool(estimate.streams[index]),
+        )
+
+
+@functools.lru_cache(maxsize=4096)
+def _choose(planner: Planner, sequences: int, longest: int, fullness: float, threads: int) -> Division:
+    options = planner.candidates(threads)
+    estimate = costs.estimate(
+        planner.work, options, sequences, longest, fullness * sequences * longest, planner.group_limit, RATES
+    )
+    used = options.slots * options.spread * options.team_size
+    return planner.division(options, estimate, int(np.argmin(estimate.cycles * (1 + THREAD_TOLL * used))), fullness < 1)
+
+
+@functools.lru_cache(maxsize=64)
+def _candidates(planner: Planner, threads: int) -> Candidates:
+    work = planner.work
+    team_sizes = {
+        math.ceil(work.grains / math.ceil(work.grains / size)) for size in range(1, min(threads, work.grains) + 1)
+    }
+    spreads = range(1, 3 if work.directions == 2 else min(work.layers, 8) + 1)
+    shapes = [
+        (slots, spread, size)
+        for size, spread in itertools.product(sorted(team_sizes), spreads)
+        if (most := threads // (size * spread))
+        for slots in range(1, most + 1)
+        if slots in (most, _coarse(slots, 2))
+    ]
+    tiles = [tuple(product == Product.TILE for product in pair) for pair in planner.products]
+    table = [(*shape, *pair, rows) for shape, pair, rows in itertools.product(shapes, tiles, CHUNK_ROWS)]
+    return Candidates(*(np.array(column) for column in zip(*table, strict=True)))
+
+
+def _coarse(number: int, bits: int) -> int:
+    """Rounded up to its leading `bits` binary digits."""
+    unit = 1 << max(number.bit_length() - bits, 0)
+    return -(-number // unit) * unit

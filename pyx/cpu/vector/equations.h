@@ -5,13 +5,15 @@
 
 #include "cells.h"
 
+enum { MAX_WAYS = 2 };
+
 typedef struct {
   value (*forward)(const CellOptions*, Unit*);
   int gates, constants;
   bool takes_input, reads_h, uses_carry;
 } Signature;
 
-RK_INLINE Unit load_unit(Signature equation, const CellOptions* options, const Span* span, ptrdiff_t row, ptrdiff_t vector) {
+RK_INLINE Unit load_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector) {
   const ptrdiff_t column = (vector - span->first_unit / LANES) * equation.gates;
   Unit unit;
   UNROLLED for (int gate = 0; gate < equation.gates; gate++) {
@@ -26,20 +28,31 @@ RK_INLINE Unit load_unit(Signature equation, const CellOptions* options, const S
 
 RK_INLINE void store_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector, value out, const Unit* unit) {
   const int count = span->last_unit - vector * LANES;
-  ((value*)(span->out + row * span->state_stride))[vector] = out;
   if (span->y) store_lanes((real*)(span->y + span->y_rows[row] * span->y_stride) + vector * LANES, out, count);
   if (!equation.uses_carry) return;
   ((value*)(span->carry + row * span->state_stride))[vector] = unit->carry;
   if (span->cells) store_lanes((real*)(span->cells + span->y_rows[row] * span->cells_stride) + vector * LANES, unit->carry, count);
 }
 
-RK_INLINE void apply_with(Signature equation, const CellOptions* options, const Span* shared) {
+// An equation is one long chain of dependent instructions, more than a core can look past. So `ways` vectors are
+// taken at once, for the compiler to interleave. The last may be taken twice: all loads come before the stores.
+RK_INLINE void apply_with(Signature equation, const CellOptions* options, const Span* shared, int ways) {
   const Span span = *shared;  // a copy, which the stores below cannot alias
-  for (ptrdiff_t row = 0; row < span.rows; row++)
-    for (ptrdiff_t vector = span.first_unit / LANES; vector * LANES < span.last_unit; vector++) {
-      Unit unit = load_unit(equation, options, &span, row, vector);
-      store_unit(equation, &span, row, vector, equation.forward(options, &unit), &unit);
+  const ptrdiff_t first = span.first_unit / LANES, last = (span.last_unit - 1) / LANES;
+  for (ptrdiff_t row = 0, vector = first; row < span.rows;) {
+    ptrdiff_t rows[MAX_WAYS], vectors[MAX_WAYS];
+    Unit units[MAX_WAYS];
+    value outs[MAX_WAYS];
+    UNROLLED for (int i = 0; i < ways; i++) {
+      const bool repeats = i && row >= span.rows;
+      rows[i] = repeats ? rows[0] : row, vectors[i] = repeats ? vectors[0] : vector;
+      row += vector == last, vector = vector == last ? first : vector + 1;
     }
+    UNROLLED for (int i = 0; i < ways; i++) units[i] = load_unit(equation, &span, rows[i], vectors[i]);
+    UNROLLED for (int i = 0; i < ways; i++) outs[i] = equation.forward(options, &units[i]);
+    UNROLLED for (int i = 0; i < ways; i++) ((value*)(span.out + rows[i] * span.state_stride))[vectors[i]] = outs[i];
+    UNROLLED for (int i = 0; i < ways; i++) store_unit(equation, &span, rows[i], vectors[i], outs[i], &units[i]);
+  }
 }
 
 RK_INLINE Activation activation_of(RkActivation f) { return (Activation){f.kind, f.alpha, f.beta}; }
@@ -51,16 +64,16 @@ RK_INLINE void apply(Signature equation, const Span* span) {
   if (variant->gate.kind == SIGMOID && variant->candidate.kind == TANH && variant->cell.kind == TANH && !variant->clip) {
     options.gate.kind = SIGMOID, options.candidate.kind = options.cell.kind = TANH;
     if (options.peepholes || options.coupled_gates) {
-      apply_with(equation, &options, span);
+      apply_with(equation, &options, span, MAX_WAYS);
     } else {
       options.peepholes = options.coupled_gates = false;
-      apply_with(equation, &options, span);
+      apply_with(equation, &options, span, MAX_WAYS);
     }
     return;
   }
   options.gate = activation_of(variant->gate), options.candidate = activation_of(variant->candidate);
   options.cell = activation_of(variant->cell), options.clipped = variant->clip, options.clip = variant->clip;
-  apply_with(equation, &options, span);
+  apply_with(equation, &options, span, 1);
 }
 
 #define DEFINE(name, gates, takes_input, constants, reads_h, uses_carry)                           \

@@ -50,9 +50,7 @@ RK_INLINE void add_term(int rows, int vectors, value sums[][4], const real* cons
   } else {
     UNROLLED for (int v = 0; v < vectors; v++) {
       value weight = weights[v];
-#ifdef X86
-      if (rows > 1) __asm__("" : "+v"(weight));  // or GCC loads it again for each row
-#endif
+      if (rows > 1) keep_in_register(weight);  // or GCC loads it again for each row
       UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += operand[row][k] * weight;
     }
   }

@@ -1,0 +1,133 @@
+"""An estimate, in cycles, of a call's time under each of many divisions at once.
+
+Only the order of the estimates matters. The rates were fitted to timings of a Xeon with 2 and with 16 cores.
+"""
+
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values: TypeAlias = NDArray[Any]  # one for each candidate
+
+_SC_LEVEL2_CACHE_SIZE = 191
+
+
+@dataclass(frozen=True)
+class Rates:
+    cache: float = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 0) or 2**20  # bytes of L2 cache in a core
+    usable: float = 0.85  # the share of it that weights can keep
+    near: float = 45  # bytes a cycle from that cache
+    far: float = 9  # and from beyond it
+    shared: float = 8  # and from other cores
+    vector: float = 0.56  # cycles for a vector of multiply-adds
+    tile: float = 0.25  # cycles for one weight and 16 rows on the tile unit
+    tile_column: float = 5  # and to start and store one column of them
+    convert: float = 0.7  # cycles to split one number for that unit
+    gate: float = 17  # cycles for a vector of one gate
+    stage: float = 350  # cycles for a stage, whatever its size
+    barrier: float = 600  # cycles for a barrier
+    barrier_member: float = 60  # and for each member
+    start: float = 3000  # cycles to start and join a parallel region
+    start_thread: float = 400  # and for each thread
+
+
+class Work(NamedTuple):
+    """What a network computes for one row."""
+
+    layers: int
+    directions: int
+    stages: int
+    element_size: int
+    lanes: int
+    grains: int  # the most shares into which a layer's units can be split
+    columns: int  # gates times units, in whole panels
+    state_width: int
+    recurrent_weights: int
+    input_widths: tuple[int, int]  # of the first layer, and of the others
+
+
+class Candidates(NamedTuple):
+    slots: Values  # groups that run at once
+    spread: Values  # directions or layers of one group that run at once
+    team_size: Values
+    input_tiles: Values  # whether that product is on the tile unit
+    recurrent_tiles: Values
+    chunk_rows: Values
+
+
+class Estimate(NamedTuple):
+    cycles: Values
+    groups: Values
+    step_cost: Values  # of a step with no rows, in rows
+    streams: Values
+
+
+def estimate(
+    work: Work, options: Candidates, sequences: int, longest: float, rows: float, group_limit: int, rates: Rates
+) -> Estimate:
+    slots, spread, team_size, input_tiles, recurrent_tiles, chunk_rows = options
+    groups = np.minimum(slots * np.ceil(sequences / group_limit / slots), sequences)
+    mean = rows / sequences
+    steps = mean + (longest - mean) / groups  # of the average group
+    width = np.ceil(sequences / groups) if longest == mean else np.maximum(rows / groups / steps, 1)
+    chunk_steps = np.minimum(np.maximum(chunk_rows // width, 1), steps)
+    share = np.ceil(work.grains / team_size) / work.grains
+    columns, in_team = work.columns * share, team_size > 1
+
+    def product(weights: Values, depth: Any, count: Values, tiles: Values, spare: float) -> tuple[Values, Values]:
+        """The cycles that `count` rows take, and the bytes of weights that they read."""
+        size = weights * np.where(tiles, 6, work.element_size)
+        strips = np.ceil((count + spare) / 16)
+        on_tiles = strips * (weights * rates.tile + columns * rates.tile_column) + count * depth * rates.convert
+        return np.maximum(
+            np.where(tiles, on_tiles, weights * count * (rates.vector / work.lanes)), size / rates.near
+        ), size
+
+    # The rows of a shrinking batch seldom fill whole tiles.
+    recurrent, recurrent_size = product(
+        work.recurrent_weights * share, work.state_width, width, recurrent_tiles, 0 if longest == mean else 4
+    )
+    room = rates.cache * rates.usable
+    recurrent = _overlapped(recurrent, np.maximum(recurrent_size - room, 0) / rates.far)
+    exchange = (
+        rates.barrier + rates.barrier_member * team_size + width * work.state_width * (work.element_size / rates.shared)
+    )
+    fixed = work.stages * (rates.stage + in_team * exchange)
+    per_row = columns * (rates.gate / work.lanes)
+    step = recurrent + fixed + width * per_row
+
+    depth = np.array(work.input_widths)[:, None]  # from here on, a row for the first layer and one for the others
+    chunk = chunk_steps * width
+    chunk_time, input_size = product(columns * depth, depth, chunk, input_tiles, 0)
+    products_size = chunk * columns * work.element_size * ((chunk_steps > 1) | in_team)
+    size = input_size + recurrent_size
+    evicted = np.clip((size + products_size + chunk * depth * work.element_size) / room - 1, 0, 1)
+    chunk_time = _overlapped(
+        chunk_time, evicted * (input_size + np.minimum(recurrent_size, room) + products_size) / rates.far
+    )
+    # A thread that runs more passes than its cache holds finds their weights gone at each task.
+    held = (size[0] + (work.layers - 1) * size[1]) * work.directions / spread
+    cold = np.clip(held / room - 1, 0, 1) * (1 - evicted) * np.minimum(size, room) / rates.far
+    task = steps * (step + chunk_time / chunk_steps) + cold
+
+    if work.directions == 2:
+        one_group = (task[0] + (work.layers - 1) * task[1]) * 2 / spread
+    else:  # each layer of a wavefront starts a chunk after the one below
+        first_wave = np.where(spread > 1, np.maximum(task[0], task[1]), task[0])
+        one_group = first_wave + (np.ceil(work.layers / spread) - 1 + (spread - 1) * chunk_steps / steps) * task[1]
+    idle_step = fixed + recurrent_size / rates.near
+    longest_alone = longest * idle_step * np.ceil(work.layers * work.directions / spread)
+    threads = slots * spread * team_size
+    cycles = np.maximum(one_group * np.ceil(groups / slots), longest_alone) + (threads > 1) * (
+        rates.start + rates.start_thread * threads
+    )
+    row_cost = per_row + chunk_time[1 if work.layers > 1 else 0] / chunk + recurrent / np.maximum(width, 16)
+    return Estimate(np.where(slots > sequences, np.inf, cycles), groups, idle_step / row_cost, held > room)
+
+
+def _overlapped(arithmetic: Values, memory: Values) -> Values:
+    """Prefetching hides most of the shorter behind the longer."""
+    return np.asarray(np.hypot(arithmetic, memory))
