@@ -16,7 +16,7 @@ class Call(NamedTuple):
 
     x: Array  # [..., input], with batch.rows rows
     batch: Batch
-    state: tuple[Array, ...] | None  # h, and c if the cell has one: each [*state_lead, width]
+    state: tuple[Array, ...] | None  # h, and c if the cell has one: each [*state_lead, width]; a default is on the host
     state_lead: tuple[int, ...]  # (layers * directions, batch), or (layers * directions,) without a batch axis
     resets: Array | None  # x's shape without the last axis; non-zero means true
     return_cells: bool
@@ -85,16 +85,18 @@ def _call(
     return Call(x, batch, state, lead, resets, return_cells)
 
 
-def _state(config: Config, state: Any, lead: tuple[int, ...], x_on_gpu: bool) -> tuple[Array, ...]:
+def state_parts(config: Config, state: Any) -> list[tuple[str, Any]]:
+    """h, and c if the cell has one, each with its name in messages."""
     if len(config.state_widths) == 1:
-        names: tuple[str, ...] = ("state",)
-        state = (state,)
-    else:
-        names = ("state's h", "state's c")
-        if not isinstance(state, tuple | list) or len(state) != 2 or state[0] is None or state[1] is None:
-            raise TypeError(f"state: expected a pair (h, c), got {_describe(state)}")
+        return [("state", state)]
+    if not isinstance(state, tuple | list) or len(state) != 2 or state[0] is None or state[1] is None:
+        raise TypeError(f"state: expected a pair (h, c), got {_describe(state)}")
+    return [("state's h", state[0]), ("state's c", state[1])]
+
+
+def _state(config: Config, state: Any, lead: tuple[int, ...], x_on_gpu: bool) -> tuple[Array, ...]:
     parts = []
-    for name, part, width in zip(names, state, config.state_widths, strict=True):
+    for (name, part), width in zip(state_parts(config, state), config.state_widths, strict=True):
         part = arrays.as_real_array(name, part)
         if part.shape != (*lead, width):
             axes = "[layers * directions, batch, width]" if len(lead) == 2 else "[layers * directions, width]"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from rnnkit import default_state
 from rnnkit.layer import Layer
 
 LayerT = TypeVar("LayerT", bound=Layer)
@@ -21,7 +22,7 @@ def bidirectional(forward: LayerT, backward: LayerT) -> LayerT:
     options = _shared_options(named, free=["reverse", *activations])
     options |= {name: [forward.options[name], backward.options[name]] for name in activations}
     weights = forward.state_dict() | {f"{key}_reverse": value for key, value in backward.state_dict().items()}
-    return forward.from_state_dict(weights, **options | {"bidirectional": True})
+    return _merged([forward, backward], weights, options | {"bidirectional": True})
 
 
 def stack(layers: Iterable[LayerT]) -> LayerT:
@@ -45,7 +46,14 @@ def stack(layers: Iterable[LayerT]) -> LayerT:
             index, separator, direction = ending.partition("_")
             weights[f"{parameter}_l{depth + int(index)}{separator}{direction}"] = value
         depth += layer.options["num_layers"]
-    return named["layers[0]"].from_state_dict(weights, **options | {"num_layers": depth})
+    return _merged(list(named.values()), weights, options | {"num_layers": depth})
+
+
+def _merged(layers: list[LayerT], weights: dict[str, Any], options: dict[str, Any]) -> LayerT:
+    merged = layers[0].from_state_dict(weights, **options)
+    defaults, configs = [layer._default_state for layer in layers], [layer._config for layer in layers]
+    merged._default_state = default_state.joined(defaults, configs)
+    return merged
 
 
 def _check_cells(named: dict[str, LayerT]) -> None:

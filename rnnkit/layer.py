@@ -7,21 +7,23 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from rnnkit import checks, parameters
+from rnnkit import checks, default_state, parameters
 from rnnkit.call import Result, sequence_call, step_call
+from rnnkit.default_state import DefaultState
 from rnnkit.engine import Plan, engine_for
 from rnnkit.network import Config, Network, Stage, Weights, suffix
 from rnnkit.options import COMMON_DEFAULTS
 from rnnkit.parameters import Shapes
 from rnnkit.ragged import Ragged
 
-PICKLE_FORMAT = 1
+PICKLE_FORMAT = 2
 
 
 class Layer(ABC):
     """A stack of recurrent layers with its weights. Calls keep no state, and may come from several threads at once."""
 
     _given_weights: Any = None  # set by from_state_dict, to spare drawing weights that would be replaced
+    _default_state: DefaultState | None = None
 
     def __init__(self, options: dict[str, Any], **cell_config: Any) -> None:
         shared = {name: value for name, value in options.items() if name in Config.__dataclass_fields__}
@@ -81,7 +83,8 @@ class Layer(ABC):
             and len(self._config.state_widths) < 2
         ):
             raise ValueError(f"return_cells: expected False, as a {type(self).__name__} has no cell state, got True")
-        result = self._engine.forward(sequence_call(self._config, x, state, lengths, resets, bool(return_cells)))
+        call = sequence_call(self._config, x, state, lengths, resets, bool(return_cells))
+        result = self._engine.forward(default_state.applied(self._default_state, call))
         y, cells = result.y, result.cells
         if isinstance(x, Ragged):
             y, cells = x.with_data(y), x.with_data(cells) if return_cells else None
@@ -89,21 +92,43 @@ class Layer(ABC):
 
     def step(self, x: Any, state: Any = None, resets: Any = None) -> tuple[Any, Any]:
         """Run one step x [batch, input] or [input], and return (y, state)."""
-        if resets is None and (quick := self._engine.quick_step(x, state)):
+        if (
+            resets is None
+            and (state is not None or self._default_state is None)
+            and (quick := self._engine.quick_step(x, state))
+        ):
             return quick
-        result = self._engine.forward(step_call(self._config, x, state, resets))
+        call = step_call(self._config, x, state, resets)
+        result = self._engine.forward(default_state.applied(self._default_state, call))
         return result.y, _public_state(result)
 
     def plan(
         self, x: Any, state: Any = None, lengths: Any = None, resets: Any = None, return_cells: bool = False
     ) -> Plan:
         """The backend, kernel, schedule and threads that this call would use."""
-        return self._engine.plan(sequence_call(self._config, x, state, lengths, resets, return_cells))
+        call = sequence_call(self._config, x, state, lengths, resets, return_cells)
+        return self._engine.plan(default_state.applied(self._default_state, call))
 
     @property
     def options(self) -> dict[str, Any]:
         """The constructor's arguments: `type(net)(**net.options)` makes a layer like this one."""
         return copy.deepcopy(self._options)
+
+    @property
+    def default_state(self) -> Any:
+        """A copy of the state from which a call starts when it is given none. None, as at first, means zeros.
+
+        Set it to h or (h, c), each [layers * directions, width] for every sequence alike, or with a batch axis for
+        batches of that size only. It is not a parameter, and `resets` still start from zero.
+        """
+        if self._default_state is None:
+            return None
+        parts = tuple((part[:, 0] if part.shape[1] == 1 else part).copy() for part in self._default_state)
+        return parts if len(parts) == 2 else parts[0]
+
+    @default_state.setter
+    def default_state(self, state: Any) -> None:
+        self._default_state = None if state is None else default_state.take(self._config, state)
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """NumPy copies of the parameters, under PyTorch's names. bfloat16 comes as float32."""
@@ -119,7 +144,9 @@ class Layer(ABC):
         moved = {} if device is None else {"device": device}
         if str(device) == "cpu" and self._config.backend == "cudnn":
             moved["backend"] = "auto"
-        return self.from_state_dict(self._network.weights, **self._options | moved | options)
+        layer = self.from_state_dict(self._network.weights, **self._options | moved | options)
+        layer.default_state = self.default_state
+        return layer
 
     @property
     def cudnn_cache(self) -> Any:
@@ -139,11 +166,12 @@ class Layer(ABC):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_options", "_config", "_shapes", "_network", "_engine")
+        own = ("_options", "_config", "_shapes", "_network", "_engine", "_default_state")
         return {
             "format": PICKLE_FORMAT,
             "options": self._options,
             "weights": dict(self._network.weights),
+            "default_state": self.default_state,
             "attributes": {name: value for name, value in self.__dict__.items() if name not in own},
         }
 
@@ -151,6 +179,7 @@ class Layer(ABC):
         if stored["format"] > PICKLE_FORMAT:
             raise ValueError(f"pickled layer: expected format {PICKLE_FORMAT}, got {stored['format']}; upgrade rnnkit")
         self._restore(stored["weights"], stored["options"])
+        self.default_state = stored.get("default_state")  # format 1 has none
         self.__dict__.update(stored["attributes"])
 
     def __repr__(self) -> str:
