@@ -66,13 +66,15 @@ RK_INLINE value gru_candidate_forward(const CellOptions* options, Unit* unit) {
   return gru_mix(options, unit->carry, unit->h, candidate(options, both_products(unit, 0)));
 }
 
-RK_INLINE value rnn_forward(const CellOptions* options, Unit* unit) { return candidate(options, both_products(unit, 0)); }
+RK_INLINE value rnn_forward(const CellOptions* options, Unit* unit) {
+  return candidate(options, both_products(unit, 0));
+}
 
 // name, gates, whether it takes the layer's input, constants, whether it reads h, whether it uses the carry
-#define FOR_EACH_EQUATION(X)         \
-  X(lstm, 4, true, 3, false, true)   \
+#define FOR_EACH_EQUATION(X)               \
+  X(lstm, 4, true, 3, false, true)         \
   X(projection, 1, false, 0, false, false) \
-  X(gru, 3, true, 1, true, false)    \
-  X(gru_gates, 2, true, 0, true, true) \
+  X(gru, 3, true, 1, true, false)          \
+  X(gru_gates, 2, true, 0, true, true)     \
   X(gru_candidate, 1, true, 0, true, true) \
   X(rnn, 1, true, 0, false, false)

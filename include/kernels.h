@@ -53,12 +53,12 @@ typedef struct {
   const int64_t* lengths;  // [sequences], or NULL if all are `steps`; must not change during the call
   const int64_t* offsets;  // [sequences], or NULL for padded data; likewise
   int64_t sequence_stride, step_stride;
-  const void* x;           // [rows][input]
-  const uint8_t* resets;   // [rows], or NULL
-  const void* initial[2];  // h and c: [layers * directions][sequences][width], or NULL for zeros
-  void* final[2];          // likewise; final[1] is NULL if the cell has no c
-  void* y;                 // [rows][directions * width of h]; padding becomes 0
-  void* cells;             // [rows][directions * width of c], or NULL
+  const void* x;             // [rows][input]
+  const uint8_t* resets;     // [rows], or NULL
+  const void* initial[2];    // h and c: [layers * directions][sequences][width], or NULL for zeros
+  void* final[2];            // likewise; final[1] is NULL if the cell has no c
+  void* y;                   // [rows][directions * width of h]; padding becomes 0
+  void* cells;               // [rows][directions * width of c], or NULL
   int (*interrupted)(void);  // polled by a long call on the process's main thread; non-zero ends the call
 } RkCall;
 
@@ -66,8 +66,8 @@ typedef struct {
 // direction of one layer, and a team of threads runs a task by splitting its hidden units.
 typedef struct {
   int teams, team_size;
-  int64_t groups;   // of about equal cost; more if group_limit needs more
-  int group_limit;  // the most sequences in a group
+  int64_t groups;    // of about equal cost; more if group_limit needs more
+  int group_limit;   // the most sequences in a group
   double step_cost;  // what a step costs a group whatever its size, in rows
   int chunk_rows;    // the input is multiplied this many rows ahead, or one step if that is more
   RkProductKind input_product, recurrent_product;

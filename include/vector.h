@@ -8,7 +8,7 @@
 #endif
 
 #define RK_INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 32")
+#define FOR_UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
 #define JOIN_(a, b, c) a##b##c
 #define JOIN(a, b, c) JOIN_(a, b, c)
 
@@ -44,7 +44,9 @@ typedef real_bits value_bits __attribute__((vector_size(VECTOR_BYTES)));
 RK_INLINE value splat(real x) { return x - (value){0}; }
 
 #define where(condition, x, y) blend((value_bits)(condition), x, y)
-RK_INLINE value blend(value_bits mask, value x, value y) { return (value)((mask & (value_bits)x) | (~mask & (value_bits)y)); }
+RK_INLINE value blend(value_bits mask, value x, value y) {
+  return (value)((mask & (value_bits)x) | (~mask & (value_bits)y));
+}
 
 // Makes the compiler have x in a register here, and forget where it came from.
 #ifdef X86

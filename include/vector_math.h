@@ -27,7 +27,7 @@ static const double EXP2_TERMS[] = {0.693147180559945309,   0.240226506959100982
 #define exp2_slope(terms, scale, x) scaled_polynomial(terms, sizeof terms / sizeof *terms, scale, x)
 RK_INLINE value scaled_polynomial(const double* terms, int count, double scale, value x) {
   value sum = splat(terms[count - 1] * __builtin_powi(scale, count));
-  UNROLLED for (int i = count - 2; i >= 0; i--) sum = sum * x + (real)(terms[i] * __builtin_powi(scale, i + 1));
+  FOR_UNROLLED (i, count - 1) sum = sum * x + (real)(terms[count - 2 - i] * __builtin_powi(scale, count - 1 - i));
   return sum;
 }
 
@@ -35,7 +35,8 @@ RK_INLINE value scaled_polynomial(const double* terms, int count, double scale, 
 RK_INLINE value exp_of_negated(value x) {
   x = at_most(at_least(x, splat(-EXPONENT_BIAS * LN_2)), splat(EXPONENT_BIAS * LN_2));
   const value shifted = SHIFTER - x * (real)LOG2_E, whole = shifted - SHIFTER;
-  const value rest = x + whole * (real)0.693359375 - whole * (real)2.12194440054690583e-4;  // ln 2, its first part exact
+  const value rest =
+      x + whole * (real)0.693359375 - whole * (real)2.12194440054690583e-4;  // ln 2, its first part exact
   return power_of_two(shifted) * (exp2_slope(EXP2_TERMS, -LOG2_E, rest) * rest + 1);
 }
 
@@ -72,6 +73,7 @@ RK_INLINE value tanh_of(value x) {
 RK_INLINE value log1p_exp_of(value x) {
   const value u = exp_of_negated(-x), s = u / (u + 2);
   value sum = splat(0);
-  UNROLLED for (int n = RK_BITS / 4 + 1; n >= 0; n--) sum = sum * (s * s) + (real)2 / (2 * n + 1);
+  const int terms = RK_BITS / 4 + 2;
+  FOR_UNROLLED (i, terms) sum = sum * (s * s) + (real)2 / (2 * (terms - i) - 1);
   return s * sum;
 }

@@ -31,7 +31,8 @@ static inline int panel_units(const Matrix* matrix) { return panel_columns(matri
 static inline const void* source_column(const Matrix* matrix, int64_t column) {
   const int64_t vector = column / matrix->lanes, gate = vector % matrix->gates;
   const int64_t unit = vector / matrix->gates * matrix->lanes + column % matrix->lanes;
-  return unit < matrix->units ? matrix->source + (gate * matrix->units + unit) * matrix->depth * matrix->element_size : NULL;
+  return unit < matrix->units ? matrix->source + (gate * matrix->units + unit) * matrix->depth * matrix->element_size
+                              : NULL;
 }
 
 typedef struct {  // out = operand * panels [first, last) + bias
@@ -65,8 +66,8 @@ typedef struct {  // a stage's equation over `rows` sequences and the units [fir
   const char* h;          // these three are [rows][units], in whole vectors
   char *carry, *out;
   ptrdiff_t state_stride;
-  char *y, *cells;         // where out and carry go as well, or NULL
-  const int64_t* y_rows;   // [rows]
+  char *y, *cells;        // where out and carry go as well, or NULL
+  const int64_t* y_rows;  // [rows]
   ptrdiff_t y_stride, cells_stride;
 } Span;
 

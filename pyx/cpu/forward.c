@@ -14,7 +14,7 @@ typedef struct {
   ScratchSizes sizes;
   int64_t tasks;  // numbered by layer, then group, then direction: each depends only on earlier ones
   Counter *arrivals, *next_task;
-  _Atomic int64_t* progress;  // [tasks]
+  _Atomic int64_t* progress;     // [tasks]
   char *team_scratch, *other_y;  // layers write to y and other_y in turn, ending on y
   atomic_bool cancelled;
 } Forward;
@@ -30,7 +30,8 @@ static void zero_padding(const Forward* forward, int64_t first, int64_t last, in
     const size_t size = forward->network->directions * state_size(forward->network, part);
     for (int64_t i = first; i < last; i += every) {
       const Sequence* sequence = &forward->groups.sequences[i];
-      for (int64_t step = sequence->length; step < call->steps; step++) memset(outputs[part] + (sequence->start + step * call->step_stride) * size, 0, size);
+      for (int64_t step = sequence->length; step < call->steps; step++)
+        memset(outputs[part] + (sequence->start + step * call->step_stride) * size, 0, size);
     }
   }
 }
@@ -42,7 +43,8 @@ static void finish_empty_sequences(const Forward* forward) {
   for (int64_t i = first; i < call->sequences; i++)
     for (int part = 0; part < 2 && call->final[part]; part++)
       for (int64_t pass = 0; pass < forward->network->layers * forward->network->directions; pass++) {
-        const size_t size = state_size(forward->network, part), at = (pass * call->sequences + forward->groups.sequences[i].index) * size;
+        const size_t size = state_size(forward->network, part),
+                     at = (pass * call->sequences + forward->groups.sequences[i].index) * size;
         if (call->initial[part]) memcpy((char*)call->final[part] + at, (const char*)call->initial[part] + at, size);
         else memset((char*)call->final[part] + at, 0, size);
       }
@@ -75,7 +77,9 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
     task.final[part] = (char*)call->final[part] + at;
   }
   run_task(&task, member, workspace);
-  if (!above) zero_padding(forward, bounds[0] + direction * member->size + member->rank, bounds[1], network->directions * member->size);
+  if (!above)
+    zero_padding(forward, bounds[0] + direction * member->size + member->rank, bounds[1],
+                 network->directions * member->size);
 }
 
 // OpenMP may grant fewer threads than were asked for, so teams are formed here.
@@ -111,7 +115,8 @@ static void work(Forward* forward, int thread, int threads) {
 static RkStatus run_tasks(Forward* forward, int threads) {
   const RkNetwork* network = forward->network;
   forward->team_size = smaller(forward->division->team_size, threads);
-  forward->sizes = scratch_sizes(network, forward->call, forward->division, forward->groups.largest, forward->team_size);
+  forward->sizes =
+      scratch_sizes(network, forward->call, forward->division, forward->groups.largest, forward->team_size);
   const size_t counters = (threads + 1) * sizeof(Counter) + round_up(forward->tasks * sizeof(int64_t), sizeof(Counter));
   const size_t teams = threads / forward->team_size * forward->sizes.team;
   const size_t other_y = network->layers > 1 ? forward->call->rows * network->directions * state_size(network, 0) : 0;

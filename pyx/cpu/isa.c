@@ -27,7 +27,9 @@ bool rk_isa_supported(RkIsa isa) {
   switch (isa) {
     case RK_BASELINE: return true;
     case RK_AVX2: return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    case RK_AVX512: return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    case RK_AVX512:
+      return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     case RK_AMX: return rk_isa_supported(RK_AVX512) && tiles_granted();
   }
   return false;
@@ -40,4 +42,6 @@ bool rk_isa_supported(RkIsa isa) { return isa == RK_BASELINE; }
 const Product* tile_product_for(RkIsa isa) { return NULL; }
 #endif
 
-const Arithmetic* arithmetic_for(RkIsa isa, int element_size) { return arithmetics[isa][element_size == sizeof(double)]; }
+const Arithmetic* arithmetic_for(RkIsa isa, int element_size) {
+  return arithmetics[isa][element_size == sizeof(double)];
+}

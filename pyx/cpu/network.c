@@ -22,7 +22,8 @@ static char* interleaved(const Matrix* matrix, const void* source, int count) {
 static bool build_stage(Stage* stage, const RkStage* given, const Arithmetic* arithmetic, int element_size) {
   const Equation* equation = arithmetic->equations;
   while (strcmp(equation->name, given->equation)) equation++;
-  Matrix matrix = {.element_size = element_size, .lanes = arithmetic->lanes, .gates = equation->gates, .units = given->units};
+  Matrix matrix = {
+      .element_size = element_size, .lanes = arithmetic->lanes, .gates = equation->gates, .units = given->units};
   matrix.panel_vectors = 4 - 4 % equation->gates;
   matrix.panels = divide_up(given->units, panel_units(&matrix));
   stage->equation = equation;
@@ -55,13 +56,13 @@ RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int direct
   return network;
 }
 
-#define FOR_EACH_STAGE(network, stage)                                                                           \
+#define FOR_EACH_STAGE(network, stage)                                                                       \
   for (Pass* pass = network->passes; pass < network->passes + network->layers * network->directions; pass++) \
     for (Stage* stage = pass->stages; stage < pass->stages + pass->stage_count; stage++)
 
 void rk_network_destroy(RkNetwork* network) {
   if (!network) return;
-  FOR_EACH_STAGE(network, stage) free(stage->bias), free(stage->constants);
+  FOR_EACH_STAGE (network, stage) free(stage->bias), free(stage->constants);
   for (Role role = 0; role < ROLES; role++)
     for (int kind = 0; kind < RK_PRODUCT_KINDS; kind++) free(network->packed[role][kind]);
   free(network);
@@ -71,10 +72,10 @@ static bool pack_all(RkNetwork* network, Role role, RkProductKind kind) {
   if (network->packed[role][kind]) return true;
   const Product* product = network->products[kind];
   size_t size = 0;
-  FOR_EACH_STAGE(network, stage) size += round_up(product->packed_size(&stage->matrices[role]), CACHE_LINE);
+  FOR_EACH_STAGE (network, stage) size += round_up(product->packed_size(&stage->matrices[role]), CACHE_LINE);
   char* next = network->packed[role][kind] = allocate(size);
   if (!next) return false;
-  FOR_EACH_STAGE(network, stage) {
+  FOR_EACH_STAGE (network, stage) {
     Matrix* matrix = &stage->matrices[role];
     if (matrix->depth) product->pack(matrix, next);
     matrix->packed[kind] = next;

@@ -15,8 +15,8 @@ typedef struct {  // what one member works with during a task
 
 typedef struct {
   int64_t index;
-  int rows;       // the sequences still running, which are the group's first
-  int chunk_row;  // where they start in the chunk
+  int rows;           // the sequences still running, which are the group's first
+  int chunk_row;      // where they start in the chunk
   bool inputs_ready;  // otherwise the input is multiplied block by block too
 } Step;
 
@@ -46,19 +46,31 @@ static void transfer_state(const Loop* loop, int slot, Transfer transfer) {
     const int64_t width = part ? c_width(task->pass) : h_width(task->pass);
     const ptrdiff_t at = (task->sequences[slot].index * width + slice->first_unit) * loop->element_size;
     const size_t size = (slice->last_unit - slice->first_unit) * loop->element_size;
-    char* own = (part ? workspace->carry : workspace->h[workspace->current]) + slot * workspace->state_stride + slice->first_unit * loop->element_size;
+    char* own = (part ? workspace->carry : workspace->h[workspace->current]) + slot * workspace->state_stride +
+                slice->first_unit * loop->element_size;
     if (transfer == LOAD) memcpy(own, task->initial[part] + at, size);
     else if (transfer == STORE) memcpy(task->final[part] + at, own, size);
     else memset(own, 0, size);
   }
 }
 
-static ptrdiff_t panels_size(const Matrix* matrix, int panels) { return (ptrdiff_t)panels * panel_columns(matrix) * matrix->element_size; }
+static ptrdiff_t panels_size(const Matrix* matrix, int panels) {
+  return (ptrdiff_t)panels * panel_columns(matrix) * matrix->element_size;
+}
 
-static void multiply_input(const Loop* loop, int stage, int first, int last, bool backwards, int rows, ptrdiff_t out_stride) {
+static void multiply_input(const Loop* loop, int stage, int first, int last, bool backwards, int rows,
+                           ptrdiff_t out_stride) {
   const Task* task = loop->task;
-  const Multiplication job = {&task->pass->stages[stage].matrices[INPUT], first, last, backwards, task->division->streams, rows,
-                              loop->workspace->x, row_stride(loop->x_stride), loop->workspace->inputs[stage], out_stride};
+  const Multiplication job = {&task->pass->stages[stage].matrices[INPUT],
+                              first,
+                              last,
+                              backwards,
+                              task->division->streams,
+                              rows,
+                              loop->workspace->x,
+                              row_stride(loop->x_stride),
+                              loop->workspace->inputs[stage],
+                              out_stride};
   if (job.matrix->depth && first < last) task->network->products[task->division->input_product]->multiply(&job);
 }
 
@@ -71,8 +83,10 @@ static ptrdiff_t chunk_stride(const Loop* loop, int stage) {
 static int64_t list_chunk(const Loop* loop, int64_t first, int running, int* rows) {
   const Task* task = loop->task;
   int64_t step = first;
-  for (*rows = 0; running && *rows + running <= loop->workspace->chunk_rows; running = running_at(task, running, ++step))
-    for (int slot = 0; slot < running; slot++) loop->workspace->rows[(*rows)++] = row_at(task, &task->sequences[slot], step);
+  for (*rows = 0; running && *rows + running <= loop->workspace->chunk_rows;
+       running = running_at(task, running, ++step))
+    for (int slot = 0; slot < running; slot++)
+      loop->workspace->rows[(*rows)++] = row_at(task, &task->sequences[slot], step);
   return step;
 }
 
@@ -83,7 +97,8 @@ static void gather_chunk(const Loop* loop, int rows) {
   for (int i = 0; i < rows; i++) {
     const char* row = task->x + workspace->rows[i] * loop->x_stride;
     const char* ahead = task->x + workspace->rows[smaller(i + 4, rows - 1)] * loop->x_stride;
-    for (ptrdiff_t at = 0; at < smaller(loop->x_stride, 8 * CACHE_LINE); at += CACHE_LINE) __builtin_prefetch(ahead + at);
+    for (ptrdiff_t at = 0; at < smaller(loop->x_stride, 8 * CACHE_LINE); at += CACHE_LINE)
+      __builtin_prefetch(ahead + at);
     if (product->convert) product->convert(workspace->x, i, row, input_width(task->pass));
     else memcpy(workspace->x + i * row_stride(loop->x_stride), row, loop->x_stride);
   }
@@ -100,11 +115,13 @@ static const Product* recurrent_product(const Loop* loop, const Step* step, int 
   job->operand = stage ? workspace->between : workspace->h[workspace->current];
   job->operand_stride = workspace->state_stride;
   if (product->convert) {
-    for (int i = 0; i < step->rows; i++) product->convert(workspace->operand, i, job->operand + i * job->operand_stride, job->matrix->depth);
+    for (int i = 0; i < step->rows; i++)
+      product->convert(workspace->operand, i, job->operand + i * job->operand_stride, job->matrix->depth);
     job->operand = workspace->operand;
   } else if (loop->member->size > 1) {  // other cores hold these lines: ask for them all at once
     for (int i = 0; i < smaller(step->rows, 8); i++)
-      for (ptrdiff_t at = 0; at < job->matrix->depth * loop->element_size; at += CACHE_LINE) __builtin_prefetch(job->operand + i * job->operand_stride + at);
+      for (ptrdiff_t at = 0; at < job->matrix->depth * loop->element_size; at += CACHE_LINE)
+        __builtin_prefetch(job->operand + i * job->operand_stride + at);
   }
   return product;
 }
@@ -118,9 +135,16 @@ static void run_stage(const Loop* loop, const Step* step, int index) {
   const int panels = slice->last - slice->first;
   if (!panels) return;
   const bool is_last = index == task->pass->stage_count - 1;
-  const int block = task->division->recurrent_product == RK_BLAS_PRODUCT ? panels : smaller(panels, larger(2, BLOCK_BYTES / panels_size(matrix, step->rows) & ~1));
+  const int block = task->division->recurrent_product == RK_BLAS_PRODUCT
+                        ? panels
+                        : smaller(panels, larger(2, BLOCK_BYTES / panels_size(matrix, step->rows) & ~1));
   // Panels are walked back and forth, so that weights a little larger than the cache are still mostly found there.
-  Multiplication job = {.matrix = matrix, .backwards = step->index & 1, .streams = task->division->streams, .rows = step->rows, .out = workspace->recurrents, .out_stride = row_stride(panels_size(matrix, block))};
+  Multiplication job = {.matrix = matrix,
+                        .backwards = step->index & 1,
+                        .streams = task->division->streams,
+                        .rows = step->rows,
+                        .out = workspace->recurrents,
+                        .out_stride = row_stride(panels_size(matrix, block))};
   const Product* product = recurrent_product(loop, step, index, &job);
   if (!product) memset(workspace->zeros, 0, panels_size(matrix, block));
   Span span = {
@@ -144,8 +168,11 @@ static void run_stage(const Loop* loop, const Step* step, int index) {
   for (int done = 0; done < panels; done += block) {
     job.first = job.backwards ? larger(slice->first, slice->last - done - block) : slice->first + done;
     job.last = job.backwards ? slice->last - done : smaller(slice->last, job.first + block);
-    span.first_unit = job.first * panel_units(matrix), span.last_unit = smaller(job.last * panel_units(matrix), matrix->units);
-    if (step->inputs_ready) span.input = workspace->inputs[index] + step->chunk_row * span.input_stride + panels_size(matrix, job.first - slice->first);
+    span.first_unit = job.first * panel_units(matrix),
+    span.last_unit = smaller(job.last * panel_units(matrix), matrix->units);
+    if (step->inputs_ready)
+      span.input = workspace->inputs[index] + step->chunk_row * span.input_stride +
+                   panels_size(matrix, job.first - slice->first);
     else multiply_input(loop, index, job.first, job.last, job.backwards, step->rows, span.input_stride);
     if (product) product->multiply(&job);
     stage->equation->apply(&span);
@@ -180,8 +207,10 @@ static void wait_for_input(const Loop* loop, int64_t steps) {
 void run_task(const Task* task, Member* member, Workspace* workspace) {
   const Pass* pass = task->pass;
   const ptrdiff_t size = task->network->element_size, both = task->network->directions * size;
-  Loop loop = {task, member, workspace, {{0}}, size, input_width(pass) * size, h_width(pass) * both, c_width(pass) * both};
-  for (int stage = 0; stage < pass->stage_count; stage++) loop.slices[stage] = member_slice(&pass->stages[stage].matrices[RECURRENT], member);
+  Loop loop = {
+      task, member, workspace, {{0}}, size, input_width(pass) * size, h_width(pass) * both, c_width(pass) * both};
+  for (int stage = 0; stage < pass->stage_count; stage++)
+    loop.slices[stage] = member_slice(&pass->stages[stage].matrices[RECURRENT], member);
   for (int slot = 0; slot < task->count; slot++)
     transfer_state(&loop, slot, task->initial[0] && !starts_afresh(task, &task->sequences[slot], 0) ? LOAD : CLEAR);
   arrive(member);
@@ -194,7 +223,8 @@ void run_task(const Task* task, Member* member, Workspace* workspace) {
     gather_chunk(&loop, rows);
     step.inputs_ready = last - first > 1 || member->size > 1;  // a team hides its barrier behind this product
     for (int stage = 0; step.inputs_ready && stage < pass->stage_count; stage++)
-      multiply_input(&loop, stage, loop.slices[stage].first, loop.slices[stage].last, false, rows, chunk_stride(&loop, stage));
+      multiply_input(&loop, stage, loop.slices[stage].first, loop.slices[stage].last, false, rows,
+                     chunk_stride(&loop, stage));
     for (step.chunk_row = 0; step.index < last; step.index++) {
       const int running = run_step(&loop, &step);
       step.chunk_row += step.rows, step.rows = running;

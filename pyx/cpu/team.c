@@ -31,7 +31,7 @@ static void poll_for_interrupt(Member* member) {
   const bool due = member->next_poll > 0;
   member->next_poll = now + POLL_SECONDS;
   if (!due || syscall(SYS_gettid) != getpid()) return;  // only the main thread handles signals
-  member_leave(member);  // a handler is the user's code
+  member_leave(member);                                 // a handler is the user's code
   if (member->interrupted()) atomic_store(member->cancelled, true), member->interrupted = NULL;
   member_enter(member);
 }

@@ -1,7 +1,9 @@
 #include "workspace.h"
 
 // Members never write to the same cache line of the state.
-static int panels_per_line(const Matrix* matrix) { return divide_up(CACHE_LINE, panel_units(matrix) * matrix->element_size); }
+static int panels_per_line(const Matrix* matrix) {
+  return divide_up(CACHE_LINE, panel_units(matrix) * matrix->element_size);
+}
 
 Slice member_slice(const Matrix* matrix, const Member* member) {
   const int64_t grain = panels_per_line(matrix), grains = divide_up(matrix->panels, grain), units = panel_units(matrix);
@@ -11,10 +13,12 @@ Slice member_slice(const Matrix* matrix, const Member* member) {
 }
 
 static size_t operand_row_size(const Product* product, const Matrix* matrix) {
-  return product->convert ? product->converted_row_size(matrix->depth) : (size_t)row_stride((int64_t)matrix->depth * matrix->element_size);
+  return product->convert ? product->converted_row_size(matrix->depth)
+                          : (size_t)row_stride((int64_t)matrix->depth * matrix->element_size);
 }
 
-ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences, int team_size) {
+ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences,
+                           int team_size) {
   ScratchSizes sizes = {.chunk_rows = larger(sequences, smaller(division->chunk_rows, sequences * call->steps))};
   const int64_t group_rows = round_up(sequences, ROW_TILE), chunk_rows = round_up(sizes.chunk_rows, ROW_TILE);
   const int last_pass = network->layers * network->directions - 1;  // all layers but the first have its widths
@@ -24,15 +28,18 @@ ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const R
     const int64_t uneven_share = panels_per_line(matrix) * panel + 3 * CACHE_LINE;
     sizes.state_stride = larger(sizes.state_stride, row_stride(matrix->panels * panel / matrix->gates));
     sizes.zeros = larger(sizes.zeros, round_up(matrix->panels * panel, CACHE_LINE));
-    sizes.products = larger(sizes.products, chunk_rows * round_up(matrix->panels * panel + team_size * uneven_share, CACHE_LINE));
-    sizes.operand = larger(sizes.operand, group_rows * operand_row_size(network->products[division->recurrent_product], matrix));
+    sizes.products =
+        larger(sizes.products, chunk_rows * round_up(matrix->panels * panel + team_size * uneven_share, CACHE_LINE));
+    sizes.operand =
+        larger(sizes.operand, group_rows * operand_row_size(network->products[division->recurrent_product], matrix));
   }
   const Product* input = network->products[division->input_product];
   sizes.x = chunk_rows * larger(operand_row_size(input, &network->passes->stages->matrices[INPUT]),
                                 operand_row_size(input, &network->passes[last_pass].stages->matrices[INPUT]));
   sizes.state = sequences * sizes.state_stride;
   sizes.rows = chunk_rows * sizeof(int64_t);
-  sizes.team = 4 * sizes.state + (RK_MAX_STAGES + 1) * sizes.products + team_size * (sizes.x + sizes.operand + sizes.zeros + sizes.rows);
+  sizes.team = 4 * sizes.state + (RK_MAX_STAGES + 1) * sizes.products +
+               team_size * (sizes.x + sizes.operand + sizes.zeros + sizes.rows);
   return sizes;
 }
 

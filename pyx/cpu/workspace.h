@@ -28,7 +28,8 @@ typedef struct {
   int first_unit, last_unit;  // without the filling
 } Slice;
 
-ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences, int team_size);
+ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences,
+                           int team_size);
 Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* team_scratch);
 
 // The columns of a matrix that a member owns for a whole call, so that its weights stay in that core's cache.

@@ -18,20 +18,22 @@ _SC_LEVEL2_CACHE_SIZE = 191
 @dataclass(frozen=True)
 class Rates:
     cache: float = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 0) or 2**20  # bytes of L2 cache in a core
-    usable: float = 0.85  # the share of it that weights can keep
-    near: float = 45  # bytes a cycle from that cache
+    usable: float = 0.82  # the share of it that weights can keep
+    near: float = 30  # bytes a cycle from that cache
     far: float = 9  # and from beyond it
-    shared: float = 8  # and from other cores
+    shared: float = 1.5  # and from other cores
     vector: float = 0.56  # cycles for a vector of multiply-adds
-    tile: float = 0.25  # cycles for one weight and 16 rows on the tile unit
-    tile_column: float = 5  # and to start and store one column of them
-    convert: float = 0.7  # cycles to split one number for that unit
-    gate: float = 17  # cycles for a vector of one gate
-    stage: float = 350  # cycles for a stage, whatever its size
-    barrier: float = 600  # cycles for a barrier
-    barrier_member: float = 60  # and for each member
-    start: float = 3000  # cycles to start and join a parallel region
-    start_thread: float = 400  # and for each thread
+    tile: float = 0.35  # cycles for one weight and 16 rows on the tile unit
+    tile_column: float = 3.6  # and to start and store one column of them
+    crowding: float = 0.23  # how much slower that unit is on the slowest core, for each doubling of the threads
+    tile_start: float = 3500  # cycles to set it up
+    convert: float = 0.9  # cycles to split one number for that unit
+    gate: float = 35  # cycles for a vector of one gate
+    stage: float = 400  # cycles for a stage, whatever its size
+    barrier: float = 900  # cycles for a barrier
+    barrier_member: float = 250  # and for each member
+    start: float = 5600  # cycles to start and join a parallel region
+    start_thread: float = 1500  # and for each thread
 
 
 class Work(NamedTuple):
@@ -75,13 +77,15 @@ def estimate(
     width = np.ceil(sequences / groups) if longest == mean else np.maximum(rows / groups / steps, 1)
     chunk_steps = np.minimum(np.maximum(chunk_rows // width, 1), steps)
     share = np.ceil(work.grains / team_size) / work.grains
+    threads = slots * spread * team_size
+    tile = rates.tile * (1 + rates.crowding * np.log2(threads))
     columns, in_team = work.columns * share, team_size > 1
 
     def product(weights: Values, depth: Any, count: Values, tiles: Values, spare: float) -> tuple[Values, Values]:
         """The cycles that `count` rows take, and the bytes of weights that they read."""
         size = weights * np.where(tiles, 6, work.element_size)
         strips = np.ceil((count + spare) / 16)
-        on_tiles = strips * (weights * rates.tile + columns * rates.tile_column) + count * depth * rates.convert
+        on_tiles = strips * (weights * tile + columns * rates.tile_column) + count * depth * rates.convert
         return np.maximum(
             np.where(tiles, on_tiles, weights * count * (rates.vector / work.lanes)), size / rates.near
         ), size
@@ -120,10 +124,10 @@ def estimate(
         one_group = first_wave + (np.ceil(work.layers / spread) - 1 + (spread - 1) * chunk_steps / steps) * task[1]
     idle_step = fixed + recurrent_size / rates.near
     longest_alone = longest * idle_step * np.ceil(work.layers * work.directions / spread)
-    threads = slots * spread * team_size
-    cycles = np.maximum(one_group * np.ceil(groups / slots), longest_alone) + (threads > 1) * (
-        rates.start + rates.start_thread * threads
-    )
+    cycles = np.maximum(one_group * np.ceil(groups / slots), longest_alone)
+    cycles += (threads > 1) * (rates.start + rates.start_thread * threads) + (
+        input_tiles | recurrent_tiles
+    ) * rates.tile_start
     row_cost = per_row + chunk_time[1 if work.layers > 1 else 0] / chunk + recurrent / np.maximum(width, 16)
     return Estimate(np.where(slots > sequences, np.inf, cycles), groups, idle_step / row_cost, held > room)
 

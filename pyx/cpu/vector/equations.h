@@ -16,22 +16,26 @@ typedef struct {
 RK_INLINE Unit load_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector) {
   const ptrdiff_t column = (vector - span->first_unit / LANES) * equation.gates;
   Unit unit;
-  UNROLLED for (int gate = 0; gate < equation.gates; gate++) {
-    if (equation.takes_input) unit.input[gate] = ((const value*)(span->input + row * span->input_stride))[column + gate];
+  FOR_UNROLLED (gate, equation.gates) {
+    if (equation.takes_input)
+      unit.input[gate] = ((const value*)(span->input + row * span->input_stride))[column + gate];
     unit.recurrent[gate] = ((const value*)(span->recurrent + row * span->recurrent_stride))[column + gate];
   }
-  UNROLLED for (int i = 0; i < equation.constants; i++) unit.constants[i] = ((const value*)span->constants)[vector * equation.constants + i];
+  FOR_UNROLLED (i, equation.constants)
+    unit.constants[i] = ((const value*)span->constants)[vector * equation.constants + i];
   if (equation.reads_h) unit.h = ((const value*)(span->h + row * span->state_stride))[vector];
   if (equation.uses_carry) unit.carry = ((const value*)(span->carry + row * span->state_stride))[vector];
   return unit;
 }
 
-RK_INLINE void store_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector, value out, const Unit* unit) {
+RK_INLINE void store_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector, value out,
+                          const Unit* unit) {
   const int count = span->last_unit - vector * LANES;
   if (span->y) store_lanes((real*)(span->y + span->y_rows[row] * span->y_stride) + vector * LANES, out, count);
   if (!equation.uses_carry) return;
   ((value*)(span->carry + row * span->state_stride))[vector] = unit->carry;
-  if (span->cells) store_lanes((real*)(span->cells + span->y_rows[row] * span->cells_stride) + vector * LANES, unit->carry, count);
+  if (span->cells)
+    store_lanes((real*)(span->cells + span->y_rows[row] * span->cells_stride) + vector * LANES, unit->carry, count);
 }
 
 // An equation is one long chain of dependent instructions, more than a core can look past. So `ways` vectors are
@@ -43,15 +47,15 @@ RK_INLINE void apply_with(Signature equation, const CellOptions* options, const 
     ptrdiff_t rows[MAX_WAYS], vectors[MAX_WAYS];
     Unit units[MAX_WAYS];
     value outs[MAX_WAYS];
-    UNROLLED for (int i = 0; i < ways; i++) {
+    FOR_UNROLLED (i, ways) {
       const bool repeats = i && row >= span.rows;
       rows[i] = repeats ? rows[0] : row, vectors[i] = repeats ? vectors[0] : vector;
       row += vector == last, vector = vector == last ? first : vector + 1;
     }
-    UNROLLED for (int i = 0; i < ways; i++) units[i] = load_unit(equation, &span, rows[i], vectors[i]);
-    UNROLLED for (int i = 0; i < ways; i++) outs[i] = equation.forward(options, &units[i]);
-    UNROLLED for (int i = 0; i < ways; i++) ((value*)(span.out + rows[i] * span.state_stride))[vectors[i]] = outs[i];
-    UNROLLED for (int i = 0; i < ways; i++) store_unit(equation, &span, rows[i], vectors[i], outs[i], &units[i]);
+    FOR_UNROLLED (i, ways) units[i] = load_unit(equation, &span, rows[i], vectors[i]);
+    FOR_UNROLLED (i, ways) outs[i] = equation.forward(options, &units[i]);
+    FOR_UNROLLED (i, ways) ((value*)(span.out + rows[i] * span.state_stride))[vectors[i]] = outs[i];
+    FOR_UNROLLED (i, ways) store_unit(equation, &span, rows[i], vectors[i], outs[i], &units[i]);
   }
 }
 
@@ -60,8 +64,10 @@ RK_INLINE Activation activation_of(RkActivation f) { return (Activation){f.kind,
 // The usual activations get loops of their own, with every choice of function made at compile time.
 RK_INLINE void apply(Signature equation, const Span* span) {
   const RkVariant* variant = span->variant;
-  CellOptions options = {.peepholes = variant->peepholes, .coupled_gates = variant->coupled_gates, .origin_mode = variant->origin_mode};
-  if (variant->gate.kind == SIGMOID && variant->candidate.kind == TANH && variant->cell.kind == TANH && !variant->clip) {
+  CellOptions options = {
+      .peepholes = variant->peepholes, .coupled_gates = variant->coupled_gates, .origin_mode = variant->origin_mode};
+  if (variant->gate.kind == SIGMOID && variant->candidate.kind == TANH && variant->cell.kind == TANH &&
+      !variant->clip) {
     options.gate.kind = SIGMOID, options.candidate.kind = options.cell.kind = TANH;
     if (options.peepholes || options.coupled_gates) {
       apply_with(equation, &options, span, MAX_WAYS);
@@ -76,8 +82,8 @@ RK_INLINE void apply(Signature equation, const Span* span) {
   apply_with(equation, &options, span, 1);
 }
 
-#define DEFINE(name, gates, takes_input, constants, reads_h, uses_carry)                           \
-  static void apply_##name(const Span* span) {                                                     \
+#define DEFINE(name, gates, takes_input, constants, reads_h, uses_carry)                          \
+  static void apply_##name(const Span* span) {                                                    \
     apply((Signature){name##_forward, gates, constants, takes_input, reads_h, uses_carry}, span); \
   }
 FOR_EACH_EQUATION(DEFINE)

@@ -7,7 +7,7 @@ enum {
   // Sums run over this many terms before joining the total. That keeps a block of weights in the L1 cache for all
   // rows, and rounding errors from growing with the depth.
   BLOCK_DEPTH = 128,
-  // Three quarters of the registers accumulate. Without fused multiply-adds the products need registers too.
+// Three quarters of the registers accumulate. Without fused multiply-adds the products need registers too.
 #if defined(__SSE2__) && !defined(__FMA__)
   ACCUMULATORS = 9,
 #else
@@ -43,15 +43,16 @@ typedef struct {  // out = base + operand * weights, for one panel and at most B
   ptrdiff_t ahead_step;
 } Block;
 
-RK_INLINE void add_term(int rows, int vectors, value sums[][4], const real* const* operand, const value* weights, int k) {
+RK_INLINE void add_term(int rows, int vectors, value sums[][4], const real* const* operand, const value* weights,
+                        int k) {
   if (rows >= vectors) {  // hold the shorter side of the outer product in registers
-    UNROLLED for (int row = 0; row < rows; row++)
-      UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += operand[row][k] * weights[v];
+    FOR_UNROLLED (row, rows)
+      FOR_UNROLLED (v, vectors) sums[row][v] += operand[row][k] * weights[v];
   } else {
-    UNROLLED for (int v = 0; v < vectors; v++) {
+    FOR_UNROLLED (v, vectors) {
       value weight = weights[v];
       if (rows > 1) keep_in_register(weight);  // or GCC loads it again for each row
-      UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += operand[row][k] * weight;
+      FOR_UNROLLED (row, rows) sums[row][v] += operand[row][k] * weight;
     }
   }
 }
@@ -59,9 +60,9 @@ RK_INLINE void add_term(int rows, int vectors, value sums[][4], const real* cons
 RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int first_row, const char* ahead) {
   const real* operand[MAX_TILE_ROWS];
   value sums[MAX_TILE_ROWS][4];
-  UNROLLED for (int row = 0; row < MAX_TILE_ROWS; row++) {
+  FOR_UNROLLED (row, MAX_TILE_ROWS) {
     if (row < rows) operand[row] = (const real*)(block->operand + (first_row + row) * block->operand_stride);
-    UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = splat(0);
+    FOR_UNROLLED (v, vectors) sums[row][v] = splat(0);
   }
   const value* weights = block->weights;
   const ptrdiff_t depth = block->depth, step = block->ahead_step;
@@ -71,9 +72,10 @@ RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int firs
       add_term(1, vectors, sums, operand, weights, k);
       add_term(1, vectors, sums + 1, operand, weights + vectors, k + 1);
     }
-    UNROLLED for (int v = 0; v < vectors; v++) sums[0][v] += sums[1][v];
+    FOR_UNROLLED (v, vectors) sums[0][v] += sums[1][v];
   }
-  _Pragma("GCC unroll 2") for (; k < depth; k++, weights += vectors, ahead += 2 * step) {
+#pragma GCC unroll 2
+  for (; k < depth; k++, weights += vectors, ahead += 2 * step) {
     if (rows * vectors * 2 > ACCUMULATORS) {  // smaller tiles have no load slots to spare
       __builtin_prefetch(ahead, 0, 2);
       if (VECTOR_BYTES == 64) __builtin_prefetch(ahead + step, 0, 2);
@@ -84,17 +86,18 @@ RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int firs
   const ptrdiff_t out_stride = block->out_stride, base_stride = block->base_stride;
   if (block->base) {
     const char* base = block->base + first_row * base_stride;
-    UNROLLED for (int row = 0; row < rows; row++, base += base_stride)
-      UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += ((const value*)base)[v];
+    FOR_UNROLLED (row, rows)
+      FOR_UNROLLED (v, vectors) sums[row][v] += ((const value*)(base + row * base_stride))[v];
   }
-  UNROLLED for (int row = 0; row < rows; row++, out += out_stride)
-    UNROLLED for (int v = 0; v < vectors; v++) ((value*)out)[v] = sums[row][v];
+  FOR_UNROLLED (row, rows)
+    FOR_UNROLLED (v, vectors) ((value*)(out + row * out_stride))[v] = sums[row][v];
 }
 
 RK_INLINE void multiply_panels(int vectors, const Multiplication* job) {
   const Matrix* matrix = job->matrix;
   const ptrdiff_t width = vectors * sizeof(value), panel_size = matrix->depth * width;
-  const int tiles = divide_up(job->rows, ACCUMULATORS / vectors), height = job->rows / tiles, taller = job->rows % tiles;
+  const int tiles = divide_up(job->rows, ACCUMULATORS / vectors);
+  const int height = job->rows / tiles, taller = job->rows % tiles;  // even heights: a lone row is far slower
   Block block = {.operand_stride = job->operand_stride, .out_stride = job->out_stride};
   block.ahead_step = smaller(divide_up(width, 2 * tiles), CACHE_LINE);
   for (int visited = 0; visited < job->last - job->first; visited++) {
@@ -111,8 +114,18 @@ RK_INLINE void multiply_panels(int vectors, const Multiplication* job) {
       for (int tile = 0, row = 0; tile < tiles; tile++, ahead += 2 * block.ahead_step * block.depth) {
         const int rows = height + (tile < taller);
         switch (rows) {
-#define CASE(n) case n: if (n * vectors <= ACCUMULATORS) multiply_tile(n, vectors, &block, row, ahead); break;
-          CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8)
+#define CASE(n)                                                                     \
+  case n:                                                                           \
+    if (n * vectors <= ACCUMULATORS) multiply_tile(n, vectors, &block, row, ahead); \
+    break
+          CASE(1);
+          CASE(2);
+          CASE(3);
+          CASE(4);
+          CASE(5);
+          CASE(6);
+          CASE(7);
+          CASE(8);
 #undef CASE
         }
         row += rows;

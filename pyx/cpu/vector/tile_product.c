@@ -17,11 +17,14 @@ enum { TERMS = 32, COLUMNS = 16, TILE = 1024, SLAB = PARTS * TILE };
 
 static size_t strip_size(int depth) { return divide_up(depth, TERMS) * SLAB; }  // all the slabs of 16 rows or columns
 static size_t converted_row_size(int depth) { return strip_size(depth) / ROW_TILE; }
-static size_t packed_size(const Matrix* matrix) { return strip_size(matrix->depth) * matrix->panels * matrix->panel_vectors; }
+static size_t packed_size(const Matrix* matrix) {
+  return strip_size(matrix->depth) * matrix->panels * matrix->panel_vectors;
+}
 
 // Takes the leading part, rounded to nearest, off each lane. The part is the upper half of the lane returned.
 RK_INLINE __m512i take_part(__m512* rest) {
-  const __m512i part = _mm512_and_si512(_mm512_add_epi32(_mm512_castps_si512(*rest), _mm512_set1_epi32(0x8000)), _mm512_set1_epi32(0xffff0000));
+  const __m512i part = _mm512_and_si512(_mm512_add_epi32(_mm512_castps_si512(*rest), _mm512_set1_epi32(0x8000)),
+                                        _mm512_set1_epi32(0xffff0000));
   *rest = _mm512_sub_ps(*rest, _mm512_castsi512_ps(part));
   return part;
 }
@@ -38,8 +41,10 @@ RK_INLINE __m512 load_terms(const float* terms, int count) {
 // Splits up to 32 terms. The unit sums in any order, so term k is paired with k + 16, which needs no shuffle.
 RK_INLINE void split(const float* terms, int count, __m512i parts[PARTS]) {
   __m512 first = load_terms(terms, count), second = load_terms(terms + 16, count - 16);
-  for (int part = HIGH; part < LOW; part++) parts[part] = _mm512_or_si512(_mm512_srli_epi32(take_part(&first), 16), take_part(&second));
-  parts[LOW] = _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_srli_epi32(_mm512_castps_si512(first), 16), _mm512_castps_si512(second));
+  for (int part = HIGH; part < LOW; part++)
+    parts[part] = _mm512_or_si512(_mm512_srli_epi32(take_part(&first), 16), take_part(&second));
+  parts[LOW] = _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_srli_epi32(_mm512_castps_si512(first), 16),
+                                       _mm512_castps_si512(second));
 }
 
 static void convert(char* operand, int index, const void* row, int depth) {
@@ -53,7 +58,8 @@ static void convert(char* operand, int index, const void* row, int depth) {
 
 // A tile of weights is the transpose of a tile of rows: [pair of terms][column].
 static void pack(const Matrix* matrix, char* packed) {
-  const __m512i down = _mm512_mullo_epi32(_mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0), _mm512_set1_epi32(CACHE_LINE));
+  const __m512i down = _mm512_mullo_epi32(_mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0),
+                                          _mm512_set1_epi32(CACHE_LINE));
   for (int64_t column = 0; column < matrix->panels * panel_columns(matrix); column++) {
     const float* source = source_column(matrix, column);
     char* target = packed + column / COLUMNS * strip_size(matrix->depth) + column % COLUMNS * sizeof(float);
@@ -66,10 +72,17 @@ static void pack(const Matrix* matrix, char* packed) {
 }
 
 // GCC's own macros tell the compiler nothing of the memory that these instructions touch.
-#define LOAD(tile, at, stride) __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(at), "r"((ptrdiff_t)(stride)) : "memory")
-#define STREAM(tile, at) __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile ::"r"(at), "r"((ptrdiff_t)CACHE_LINE) : "memory")
-#define STORE(tile, at, stride) __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(at), "r"((ptrdiff_t)(stride)) : "memory")
-#define START(tile, bias, column) do { if (bias) LOAD(tile, bias + column * CACHE_LINE, 0); else _tile_zero(tile); } while (0)
+#define LOAD(tile, at, stride) \
+  __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile::"r"(at), "r"((ptrdiff_t)(stride)) : "memory")
+#define STREAM(tile, at) \
+  __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile::"r"(at), "r"((ptrdiff_t)CACHE_LINE) : "memory")
+#define STORE(tile, at, stride) \
+  __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(at), "r"((ptrdiff_t)(stride)) : "memory")
+#define START(tile, bias, column)                        \
+  do {                                                   \
+    if (bias) LOAD(tile, bias + column * CACHE_LINE, 0); \
+    else _tile_zero(tile);                               \
+  } while (0)
 
 typedef struct {  // out = bias + rows * weights, for one or two strips of each
   const char *rows, *weights, *bias;
@@ -125,19 +138,19 @@ RK_INLINE void multiply_one_strip(const Block* block, bool wide) {
 
 // Tiles 0 to 3 sum, 4 and 5 hold a part of the rows, 6 and 7 a part of the weights. The six products are ordered
 // so that each after the first replaces one side alone.
-#define NEXT_ROWS(part)                                             \
-  LOAD(4, rows + part * TILE, CACHE_LINE);                          \
-  _tile_dpbf16ps(0, 4, 6);                                          \
-  _tile_dpbf16ps(1, 4, 7);                                          \
-  LOAD(5, rows + block->strip + part * TILE, CACHE_LINE);           \
-  _tile_dpbf16ps(2, 5, 6);                                          \
+#define NEXT_ROWS(part)                                   \
+  LOAD(4, rows + part * TILE, CACHE_LINE);                \
+  _tile_dpbf16ps(0, 4, 6);                                \
+  _tile_dpbf16ps(1, 4, 7);                                \
+  LOAD(5, rows + block->strip + part * TILE, CACHE_LINE); \
+  _tile_dpbf16ps(2, 5, 6);                                \
   _tile_dpbf16ps(3, 5, 7)
-#define NEXT_WEIGHTS(part)                                          \
-  STREAM(6, weights + part * TILE);                                 \
-  _tile_dpbf16ps(0, 4, 6);                                          \
-  _tile_dpbf16ps(2, 5, 6);                                          \
-  STREAM(7, weights + block->strip + part * TILE);                  \
-  _tile_dpbf16ps(1, 4, 7);                                          \
+#define NEXT_WEIGHTS(part)                         \
+  STREAM(6, weights + part * TILE);                \
+  _tile_dpbf16ps(0, 4, 6);                         \
+  _tile_dpbf16ps(2, 5, 6);                         \
+  STREAM(7, weights + block->strip + part * TILE); \
+  _tile_dpbf16ps(1, 4, 7);                         \
   _tile_dpbf16ps(3, 5, 7)
 
 RK_INLINE void multiply_two_strips(const Block* block) {
@@ -176,7 +189,8 @@ static void multiply(const Multiplication* job) {
     const bool wide = strip + 1 < strips;
     block.weights = matrix->packed[RK_TILE_PRODUCT] + (first + strip) * block.strip;
     block.bias = matrix->bias ? matrix->bias + (first + strip) * CACHE_LINE : NULL;
-    block.ahead = job->backwards && first + strip >= 2 ? block.weights - 2 * block.strip : block.weights + 2 * block.strip;
+    block.ahead =
+        job->backwards && first + strip >= 2 ? block.weights - 2 * block.strip : block.weights + 2 * block.strip;
     for (int row = 0; row < row_strips; block.ahead += block.strip / SLAB * 2 * block.ahead_lines * CACHE_LINE) {
       block.rows = job->operand + row * block.strip;
       block.out = job->out + row * ROW_TILE * job->out_stride + strip * CACHE_LINE;
