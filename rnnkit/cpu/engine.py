@@ -72,18 +72,10 @@ class CpuEngine:
         products = (division.input_product, division.recurrent_product)
         kernel = "avx512" if loaded.isa == "amx" else loaded.isa
         kernel += "+amx" if Product.TILE in products else "+openblas" if Product.BLAS in products else ""
-        return Plan(
-            device="cpu",
-            backend="blas" if config.backend == "blas" else "fused",
-            kernel=kernel,
-            schedule=config.schedule
-            if config.schedule != "auto"
-            else "batch"
-            if division.group_limit > 1
-            else "sequence",
-            threads=division.teams * division.team_size,
-            detail=f"groups of sequences: {division.groups}, teams: {division.teams}, threads in each: {division.team_size}",
-        )
+        schedule = "batch" if config.schedule == "auto" else config.schedule
+        detail = f"groups of sequences {division.groups}, teams {division.teams} of {division.team_size}"
+        backend = "blas" if config.backend == "blas" else "fused"
+        return Plan("cpu", backend, kernel, schedule, division.teams * division.team_size, detail)
 
     def load(self, network: Network) -> None:
         self._network, self._loaded = network, None
