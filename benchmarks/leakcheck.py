@@ -71,7 +71,8 @@ def random_layer(random: np.random.Generator, **options: Any) -> rk.Layer:
     cell = (rk.LSTM, rk.GRU, rk.RNN)[random.integers(3)]
     sizes = (8 * random.integers(1, 4), 8 * random.integers(1, 4), random.integers(1, 3))
     dtype = ("float32", "float16")[random.integers(2)]
-    return cell(*sizes, bidirectional=bool(random.integers(2)), dtype=dtype, device="cuda", seed=0, **options)
+    options |= {"bidirectional": bool(random.integers(2)), "dtype": dtype, "device": "cuda", "backend": "cudnn"}
+    return cell(*sizes, seed=0, **options)
 
 
 def random_lengths(random: np.random.Generator) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from rnnkit import arrays
-from rnnkit.arrays import Indices
+from rnnkit.arrays import Array, Indices
 from rnnkit.ragged import check_lengths
 
 Layout = Literal["ragged", "time_major", "batch_major"]
@@ -19,6 +19,7 @@ class Batch(NamedTuple):
     steps: int  # the padded length; for ragged data, the longest length
     lengths: Indices | None  # [size]; None if every sequence has `steps` steps
     offsets: Indices | None = None  # [size + 1]; ragged data only
+    device_lengths: Array | None = None  # [size], on the GPU and unchecked; `lengths` is then None
 
     @classmethod
     def ragged(cls, offsets: Indices, lengths: Indices) -> Self:
@@ -34,6 +35,19 @@ class Batch(NamedTuple):
                 raise ValueError(f"lengths: expected {size}, one for each sequence, got {len(lengths)}")
             check_lengths(lengths, steps, "the padded length")
         return cls("batch_major" if batch_first else "time_major", size, steps, lengths)
+
+    def with_device_lengths(self, lengths: Array) -> Self:
+        """This padded batch, with lengths that stay on the GPU: reading them would make the host wait."""
+        if arrays.dtype_kind(lengths) not in "iuf":
+            raise TypeError(f"lengths: expected integers, got dtype {lengths.dtype}")
+        if tuple(lengths.shape) != (self.size,):
+            raise ValueError(f"lengths: expected {self.size}, one for each sequence, got shape {tuple(lengths.shape)}")
+        return self._replace(device_lengths=lengths)
+
+    @property
+    def all_equal(self) -> bool:
+        """Whether it was given no lengths, so that every sequence has `steps` steps."""
+        return self.lengths is None and self.device_lengths is None
 
     @property
     def step_stride(self) -> int:

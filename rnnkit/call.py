@@ -39,11 +39,14 @@ def sequence_call(config: Config, x: Any, state: Any, lengths: Any, resets: Any,
         return _call(config, data, Batch.ragged(x.offsets, x.lengths), True, state, resets, return_cells, x)
     form = "[batch, steps, {0}]" if config.batch_first else "[steps, batch, {0}]"
     x = _input(config, x, (2, 3), f"shape {form} or [steps, {{0}}]")
-    if x.ndim == 3:
-        batch = Batch.padded(x.shape, config.batch_first, lengths)
+    shape, batch_first = (x.shape, config.batch_first) if x.ndim == 3 else ((x.shape[0], 1), False)
+    if x.ndim == 2 and lengths is not None and arrays.as_array("lengths", lengths).ndim == 0:
+        lengths = arrays.as_array("lengths", lengths)[None]
+    # The host has to wait anyway for results that it gets back, and cuDNN reads lengths only there.
+    if lengths is not None and arrays.on_gpu(lengths) and arrays.on_gpu(x) and config.backend != "cudnn":
+        batch = Batch.padded(shape, batch_first).with_device_lengths(lengths)
     else:
-        scalar = lengths is not None and arrays.as_array("lengths", lengths).ndim == 0
-        batch = Batch.padded((x.shape[0], 1), False, arrays.as_array("lengths", lengths)[None] if scalar else lengths)
+        batch = Batch.padded(shape, batch_first, lengths)
     return _call(config, x, batch, x.ndim == 3, state, resets, return_cells)
 
 

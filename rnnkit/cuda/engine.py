@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 from rnnkit._native.repeat import Repeat
 from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
+from rnnkit.cuda import auto, driver
 from rnnkit.cuda import device as devices
-from rnnkit.cuda import driver
 from rnnkit.cuda.backend import Backend, Pointers
+from rnnkit.cuda.blas import BlasBackend
 from rnnkit.cuda.cudnn.backend import CudnnBackend
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.fused.backend import FusedBackend
 from rnnkit.cuda.queue import Queue, TorchQueue, queue_for
 from rnnkit.engine import Plan
 from rnnkit.network import Network
 
-# "auto" takes the first that can serve a call.
+# "auto" takes the first that can serve a call, unless the batch is too large for the fused kernel to be quickest.
 BACKENDS: dict[str, Callable[[Network], Backend]] = {
+    "fused": FusedBackend,
     "cudnn": CudnnBackend,
+    "blas": BlasBackend,
 }
 
 
@@ -49,7 +53,7 @@ class CudaEngine:
         return backend.cache
 
     def forward(self, call: Call) -> Result:
-        plain = call.batch.lengths is None and call.resets is None and not call.return_cells
+        plain = call.batch.all_equal and call.resets is None and not call.return_cells
         form, last = (call.batch, call.state_lead, call.x.ndim) if plain else None, self._last
         if last.repeat is not None and form == last.form and (done := last.repeat.run(call.x, call.state)):
             return Result(*done, None)
@@ -82,9 +86,11 @@ class CudaEngine:
         return queue
 
     def _backend(self, call: Call, device: Device) -> Backend:
-        for _, backend in self._allowed:
-            if backend.refusal(call, device) is None:
-                return backend
+        able = ((name, each) for name, each in self._allowed if each.refusal(call, device) is None)
+        for _, backend in able:
+            if isinstance(backend, FusedBackend) and len(self._allowed) > 1:
+                return auto.quicker(self._config, call.batch, device, backend, able)
+            return backend
         reasons = "; ".join(f"{name!r} {backend.refusal(call, device)}" for name, backend in self._allowed)
         raise ValueError(f"backend: expected one that can serve this call, but {reasons}")
 

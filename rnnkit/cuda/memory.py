@@ -33,10 +33,14 @@ class Memory:
 
 def constant(device: Device, array: NDArray[Any]) -> Memory:
     """A copy of a dense host array, such as packed weights, that any stream may read from now on."""
-    if device.capturing():
-        raise RuntimeError("a layer's first call uploads its weights: make one before capturing a CUDA graph")
+    refuse_capture(device)
     memory = Memory(device, array.nbytes)
     memory.share()
     cu.cuMemcpyHtoDAsync(memory.pointer, array.ctypes.data, array.nbytes, DEFAULT_STREAM)
     cu.cuStreamSynchronize(DEFAULT_STREAM)
     return memory
+
+
+def refuse_capture(device: Device) -> None:
+    if device.capturing():
+        raise RuntimeError("a layer's first call uploads its weights: make one before capturing a CUDA graph")

@@ -5,10 +5,15 @@ import pytest
 
 import rnnkit as rk
 from rnnkit.cuda import libraries
+from rnnkit.cuda.stack import layer_macros
 from tests import variants
 
 # The variants that each backend serves. Every test of a layer runs on every backend named here.
-SERVED = {"cudnn": (*variants.STANDARD_VARIANTS, "lstm-coupled", "gru-update-flipped")}
+SERVED = {
+    "fused": tuple(variants.VARIANTS),
+    "blas": tuple(variants.VARIANTS),
+    "cudnn": (*variants.STANDARD_VARIANTS, "lstm-coupled", "gru-update-flipped"),
+}
 BACKENDS = tuple(SERVED)
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 DEVICE_LIBRARIES = ("rnnkit", "torch", "cupy")
@@ -32,8 +37,16 @@ def cuda_torch():
     return torch
 
 
+def served_dtypes(backend):
+    return [dtype for dtype in DTYPES if (backend, dtype) != ("fused", "float64")]
+
+
 def make(variant, backend, *sizes, **options):
     return variants.make(variant, *sizes, device="cuda", backend=backend, **options)
+
+
+def macros_of(net):
+    return layer_macros(net._config, net._network.stages(0, 0))
 
 
 def moved(value, library):

@@ -9,18 +9,28 @@ from rnnkit.cuda import compiler, copies
 from rnnkit.cuda.cudnn.packing import SMALL_TABLE
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.padding import Variant
-from tests.gpu.support import needs_library
+from tests.gpu.support import macros_of, needs_library
 from tests.processes import run_script
+from tests.variants import make
 
 pytestmark = needs_library("nvrtc")
 ELF = b"\x7fELF"
-# Macros that reach every branch of each file.
+# Macros that reach every branch of each file. The fused kernel's are in test_planner.py.
 KERNELS = {
     "copy.cu": [
         {"SOURCE": source, "TARGET": DTYPES[target].c_name, "RANK": 3}
         for source, target in [("float16", "bfloat16"), ("bfloat16", "bool"), ("signed long long", "float16")]
     ]
     + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
+    "dot_products.cu": [{"STORED": "double"}, {"STORED": "bfloat16"}],
+    "fill_padding.cu": [{"STORED": "double"}, {"STORED": "float16"}],
+    "gates.cu": [
+        macros_of(make("lstm-everything", dtype="float64")),
+        macros_of(make("gru-reset-before-activations", device="cuda", dtype="bfloat16", reverse=True)),
+        macros_of(make("rnn", activation=["relu", "tanh"], bidirectional=True)),
+    ],
+    "lengths.cu": [{"THREADS": 1024}],
+    "split_rows.cu": [{}],
     "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
     "packing.cu": [{"WORD": word, "SMALL_TABLE": SMALL_TABLE} for word in (2, 16)],
     "padding_direct.cu": [

@@ -28,6 +28,8 @@ class CudnnBackend:
     def refusal(self, call: Call, device: Device) -> str | None:
         if call.resets is not None:
             return "has no resets"
+        if call.batch.device_lengths is not None:
+            return "needs lengths on the host"
         return "returns no cells but the last" if call.return_cells else self._variant_refusal
 
     def plan(self, call: Call, device: Device) -> Plan:

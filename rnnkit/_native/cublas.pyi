@@ -1,0 +1,32 @@
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from rnnkit.cuda.owner import Owner
+
+class Multiply:
+    def __init__(
+        self,
+        functions: Sequence[int],
+        failure: Callable[[str, int], Exception],
+        lock: AbstractContextManager[object],
+        owner: Owner,
+        workspace_size: int,
+        types: tuple[int, int, int],
+    ) -> None: ...
+    def __call__(
+        self,
+        stream: int,
+        workspace: int,
+        x: int,
+        weights: int,
+        result: int,
+        rows: int,
+        width: int,
+        depth: int,
+        pitch: int,
+        result_pitch: int,
+        add: bool = False,
+        count: int = 1,
+        rows_apart: int = 0,
+    ) -> None:
+        """`pitch` is that of x and of the weights. `count` products have their x and results `rows_apart`."""

@@ -1,0 +1,37 @@
+"""When "auto" leaves the fused kernel for a backend that makes one large product at each step.
+
+The kernel takes 8 sequences at a time, so its time grows with the batch from the start. A library's product needs
+launches that cost the same for any batch, but uses the tensor cores better.
+"""
+
+from collections.abc import Iterator
+
+from rnnkit.batch import Batch
+from rnnkit.cuda.backend import Backend
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.fused.backend import FusedBackend
+from rnnkit.network import Config
+
+# As measured on an H100, in microseconds.
+_LEAST_STEP = {"cudnn": 5.0, "blas": 30.0}  # for the launches
+_MULTIPLICATIONS = {"float32": 22e6, "tf32": 130e6, "float16": 250e6, "bfloat16": 250e6}
+_BYTES = 2.5e6
+_GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+
+
+def quicker(
+    config: Config, batch: Batch, device: Device, fused: FusedBackend, others: Iterator[tuple[str, Backend]]
+) -> Backend:
+    """`fused`, or the first of the others that can serve this batch."""
+    rows = batch.rows if batch.lengths is None or batch.layout == "ragged" else int(batch.lengths.sum())
+    sequences = max(1, rows // max(1, batch.steps))  # in an average step
+    own = fused.step_microseconds(sequences, device)
+    if own <= min(_LEAST_STEP.values()):
+        return fused
+    name, other = next(others)
+    units, gates = sequences * config.directions * config.hidden_size, _GATES[config.cell]
+    depth = config.proj_size * (gates + 1) if config.proj_size else config.hidden_size * gates
+    rate = _MULTIPLICATIONS["tf32" if config.tf32 and config.dtype == "float32" else config.dtype]
+    work = units * (depth / rate + (3 * gates + 3) * DTYPES[config.dtype].size / _BYTES)
+    return fused if own <= _LEAST_STEP[name] + work else other

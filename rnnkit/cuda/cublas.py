@@ -1,0 +1,63 @@
+"""Matrix products through cuBLAS. The device's context must be current."""
+
+import ctypes
+import threading
+import weakref
+
+from rnnkit._native.cublas import Multiply
+from rnnkit.cuda import libraries
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.driver import CudaError
+from rnnkit.cuda.owner import Owner
+
+# Each call brings its own, so that calls on several streams, and captured ones, share nothing.
+WORKSPACE_BYTES = 4 << 20
+
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
+_ALLOC_FAILED = 3
+_PER_PRODUCT = ("cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasGemmStridedBatchedEx")
+
+
+class Handle:
+    """The layers on one GPU share one, which goes with the last of them. Get it from `handle`."""
+
+    def __init__(self, device: Device) -> None:
+        created = ctypes.c_void_p()
+        _call("cublasCreate_v2", ctypes.byref(created))
+        self._owner = Owner("cublas_handle", created.value or 0, _destroy, device)
+        self._lock = threading.Lock()
+        _call("cublasSetMathMode", created, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+
+    def multiply(self, operands: str, results: str, tf32: bool = False) -> Multiply:
+        """The product for these dtypes, which sums in float32 or float64."""
+        library = libraries.load("cublas")
+        functions = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _PER_PRODUCT]
+        compute = {"float64": _COMPUTE_64F, "float32": _COMPUTE_TF32 if tf32 else _COMPUTE_32F}.get(operands)
+        types = (_TYPES[operands], _TYPES[results], compute or _COMPUTE_32F)
+        return Multiply(functions, _failure, self._lock, self._owner, WORKSPACE_BYTES, types)
+
+
+_handles = weakref.WeakValueDictionary[Device, Handle]()
+
+
+def handle(device: Device) -> Handle:
+    return _handles.get(device) or _handles.setdefault(device, Handle(device))
+
+
+def _call(function: str, *arguments: object) -> None:
+    if status := libraries.load("cublas")[function](*arguments):
+        raise _failure(function, status)
+
+
+def _destroy(handle: int) -> None:
+    _call("cublasDestroy_v2", ctypes.c_void_p(handle))
+
+
+def _failure(function: str, status: int) -> Exception:
+    if status == _ALLOC_FAILED:
+        return MemoryError(f"{function}: the GPU is out of memory")
+    name_of = libraries.load("cublas")["cublasGetStatusName"]
+    name_of.restype = ctypes.c_char_p
+    return CudaError(f"{function} failed with {name_of(status).decode()}", status)

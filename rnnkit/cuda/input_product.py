@@ -1,0 +1,108 @@
+"""A layer's input times its input weights, for all steps and directions at once. The context must be current."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnkit.cuda import cublas, dtypes, kernel, memory
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.split import split
+
+ALIGNMENT = 8  # elements: rows that are multiples of this get cuBLAS's fastest kernels
+
+_THREADS = 256
+_MOST_DIRECT_WORK = 2**22  # multiplications; with no more, a plain kernel is done before cuBLAS has chosen one
+_LEAST_SPLIT_WORK = 2 * 10**8  # multiplications; with fewer, plain float32 is done before a second launch could be
+_LEAST_SPLIT_DEPTH = 16  # with less, writing the results takes longer than plain float32 arithmetic
+# Tensor cores truncate as they add, so the error grows with the depth of one product. Deeper sums are cut into
+# several products, which cuBLAS adds up with proper rounding.
+_DEEPEST_SPLIT_SUM = 512
+
+
+class Room(NamedTuple):
+    """Where a product may write."""
+
+    workspace: int  # cublas.WORKSPACE_BYTES
+    results: int  # [rows, pitch] in the layer's dtype
+    row_scales: int  # [rows] of float32
+    parts: int  # `parts_bytes(rows)`
+
+
+def aligned(count: int, alignment: int = ALIGNMENT) -> int:
+    return -(-count // alignment) * alignment
+
+
+class InputProduct:
+    """Large float32 products run on tensor cores, as one float16 product of three times the depth.
+
+    The rows become [low, high, high] and the weights [high, low, high]. Each column of the weights is scaled by
+    itself, and the rows' columns the other way, so that features of very different sizes all keep their accuracy.
+    """
+
+    def __init__(self, device: Device, weights: NDArray[Any], dtype: str, tf32: bool) -> None:
+        """weights is [width, depth]."""
+        self._depth, self.pitch = weights.shape[1], aligned(len(weights))
+        weights = np.pad(weights, ((0, self.pitch - len(weights)), (0, 0)))
+        self._handle = cublas.handle(device)
+        self._weights = memory.constant(device, dtypes.encode(weights, dtype))
+        self._multiply = self._handle.multiply(dtype, dtype, tf32)
+        self._dot_products = _dot_kernel(device, dtype)
+        self._may_split = dtype == "float32" and not tf32 and self._depth >= _LEAST_SPLIT_DEPTH
+        if self._may_split:
+            self._part_depth = aligned(self._depth)
+            high, low, scales = split(np.pad(weights, ((0, 0), (0, self._part_depth - self._depth))), (0,), 1)
+            self._split_weights = memory.constant(device, np.hstack([high, low, high]))
+            self._column_scales = memory.constant(device, scales)
+            self._multiply_parts = self._handle.multiply("float16", "float32")
+            self._split_rows = _split_kernel(device)
+
+    def splits(self, rows: int) -> bool:
+        return self._may_split and rows * self.pitch * self._depth >= _LEAST_SPLIT_WORK
+
+    def parts_bytes(self, rows: int) -> int:
+        return rows * 3 * self._part_depth * 2 if self.splits(rows) else 0
+
+    def run(self, stream: int, x: int, rows: int, room: Room) -> int:
+        """Queue the product. Returns the scales by which its rows are still to be multiplied, or 0 for none."""
+        workspace, results, row_scales, parts = room
+        width, depth, weights = self.pitch, self._depth, self._weights.pointer
+        if rows * width * max(depth, 128) <= _MOST_DIRECT_WORK:  # a warp takes as long for a short sum
+            self._dot_products.launch(stream, (32 * width // _THREADS, rows, 1), x, weights, results, width, depth)
+            return 0
+        if not self.splits(rows):
+            self._multiply(stream, workspace, x, weights, results, rows, width, depth, depth, width)
+            return 0
+        quads, pitch = self._part_depth // 4, 3 * self._part_depth
+        lanes = min(32, 1 << (quads - 1).bit_length())
+        blocks = -(-rows * lanes // _THREADS)
+        scales = self._column_scales.pointer
+        self._split_rows.launch(stream, blocks, x, scales, parts, row_scales, rows, depth, quads, lanes)
+        start = 0
+        for end in _ends_of_sums(self._part_depth):
+            x_part, weights = parts + 2 * start, self._split_weights.pointer + 2 * start
+            self._multiply_parts(
+                stream, workspace, x_part, weights, results, rows, width, end - start, pitch, width, start > 0
+            )
+            start = end
+        return row_scales
+
+
+@functools.cache
+def _ends_of_sums(part_depth: int) -> list[int]:
+    """The first sum takes the two small products too: they come first, while there is little to truncate."""
+    count = -(-part_depth // _DEEPEST_SPLIT_SUM)
+    return [2 * part_depth + aligned(part_depth * (i + 1) // count) for i in range(count)]
+
+
+@functools.cache
+def _split_kernel(device: Device) -> Kernel:
+    return Kernel(kernel.function(device, "split_rows.cu", "split_rows"), "4P4i", _THREADS)
+
+
+@functools.cache
+def _dot_kernel(device: Device, dtype: str) -> Kernel:
+    function = kernel.function(device, "dot_products.cu", "dot_products", STORED=dtypes.DTYPES[dtype].c_name)
+    return Kernel(function, "3P2i", _THREADS)

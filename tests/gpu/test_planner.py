@@ -1,0 +1,93 @@
+"""The fused kernel's layouts fit the cards they are meant for, and compile for them. None of this needs a GPU."""
+
+import numpy as np
+import pytest
+
+from rnnkit.cuda import compiler
+from rnnkit.cuda.fused import planner
+from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, TILE, Limits, Shape
+from rnnkit.cuda.split import split
+from tests.gpu.support import macros_of, needs_library
+from tests.variants import make, normal
+
+CARDS = {  # H100, A100 and RTX 4090
+    "sm_90a": Limits(132, 227 << 10, hopper=True),
+    "sm_80": Limits(108, 163 << 10, hopper=False),
+    "sm_89": Limits(128, 99 << 10, hopper=False),
+}
+
+
+def stage_shapes(hidden):
+    """Of an LSTM with peepholes, a projected one, both GRUs and an RNN."""
+    half = (hidden + 1) // 2
+    return [
+        (Shape(4, hidden, hidden, 3),),
+        (Shape(4, hidden, half, 0), Shape(1, half, hidden, 0)),
+        (Shape(3, hidden, hidden, 1),),
+        (Shape(2, hidden, hidden, 0), Shape(1, hidden, hidden, 0)),
+        (Shape(1, hidden, hidden, 0),),
+    ]
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("two_parts", [False, True])
+def test_every_hidden_size_to_1024_fits(card, two_parts):
+    for hidden in range(1, 1025):
+        shapes = stage_shapes(hidden)[hidden % 5]
+        assert next(planner.possible_layouts(shapes, two_parts, CARDS[card]), None), shapes
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("hidden", [1, 40, 200, 650, 1024])
+def test_layouts_cover_the_weights_within_the_cards_limits(card, hidden):
+    limits = CARDS[card]
+    for shapes in stage_shapes(hidden):
+        for layout in planner.possible_layouts(shapes, True, limits):
+            tier, blocks, product_warps, cell_warps, _ = layout.team
+            assert blocks <= limits.multiprocessors and layout.shared_bytes <= limits.shared_bytes
+            assert limits.hopper or (tier != "cluster" and layout.moved_registers == (0, 0))
+            assert 32 * np.dot(layout.moved_registers, (product_warps, cell_warps)) <= REGISTERS
+            for index, (shape, tiling) in enumerate(zip(shapes, layout.tilings, strict=True)):
+                assert blocks * tiling.units >= shape.units
+                assert product_warps // tiling.depth_warps * tiling.row_tiles * TILE >= tiling.units * shape.gates
+                assert tiling.depth_warps * tiling.depth_tiles * TILE >= blocks * layout.tilings[index - 1].units
+
+
+@pytest.mark.parametrize("resident_teams", [1, 2, 7, 132])
+@pytest.mark.parametrize("directions", [1, 2])
+def test_a_division_has_every_sequence_and_no_more_teams_than_are_resident(resident_teams, directions):
+    for layout in planner.choose_layouts(stage_shapes(256)[0], True, directions, CARDS["sm_90a"]):
+        for sequences in (1, 2, 9, 100, 70_001):
+            width, tiles, teams, together, _ = planner.divide(
+                layout, CARDS["sm_90a"], sequences, directions, resident_teams
+            )
+            assert 1 <= width <= COLUMNS and (tiles - 1) * width < sequences <= tiles * width
+            assert 1 <= teams <= tiles and teams * together <= resident_teams and directions % together == 0
+
+
+def test_weights_that_fit_nowhere_get_no_layout():
+    assert planner.choose_layouts(stage_shapes(4096)[0], False, 1, CARDS["sm_90a"]) == ()
+
+
+@needs_library("nvrtc")
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize(
+    ("variant", "hidden", "dtype"),
+    [("lstm-everything", 17, "float32"), ("gru-reset-before", 200, "bfloat16"), ("lstm", 650, "float16")],
+)
+def test_the_chosen_layouts_compile(card, variant, hidden, dtype, tmp_path, monkeypatch):
+    monkeypatch.setenv("RNNKIT_CACHE_DIR", str(tmp_path))
+    net = make(variant, 5, hidden, device="cuda", dtype=dtype, bidirectional=True)
+    shapes = tuple(map(Shape.of, net._network.stages(0, 0)))
+    layouts = planner.choose_layouts(shapes, dtype == "float32", 2, CARDS[card])
+    assert layouts
+    for layout in layouts:
+        assert compiler.cubin("recurrence.cu", card, macros_of(net) | layout.macros()).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("low_scale", [1, 2048])
+def test_two_parts_keep_22_bits_of_weights_of_any_size(low_scale):
+    weights = normal(7, 50) * np.float32([0, 1e-30, 1e-6, 1, 60, 1e5, 1e30])[:, None]
+    high, low, scales = split(weights, (1,), low_scale)
+    joined = (high.astype(np.float64) + low.astype(np.float64) / low_scale) * scales[:, None]
+    assert (np.abs(joined - weights) <= 2**-22 * np.abs(weights)).all()
