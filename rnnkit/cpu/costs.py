@@ -23,9 +23,8 @@ class Rates:
     far: float = 9  # and from beyond it
     shared: float = 1.5  # and from other cores
     vector: float = 0.56  # cycles for a vector of multiply-adds
-    tile: float = 0.35  # cycles for one weight and 16 rows on the tile unit
+    tile: float = 0.25  # cycles for one weight and 16 rows on the tile unit
     tile_column: float = 3.6  # and to start and store one column of them
-    crowding: float = 0.23  # how much slower that unit is on the slowest core, for each doubling of the threads
     tile_start: float = 3500  # cycles to set it up
     convert: float = 0.9  # cycles to split one number for that unit
     gate: float = 35  # cycles for a vector of one gate
@@ -78,14 +77,13 @@ def estimate(
     chunk_steps = np.minimum(np.maximum(chunk_rows // width, 1), steps)
     share = np.ceil(work.grains / team_size) / work.grains
     threads = slots * spread * team_size
-    tile = rates.tile * (1 + rates.crowding * np.log2(threads))
     columns, in_team = work.columns * share, team_size > 1
 
     def product(weights: Values, depth: Any, count: Values, tiles: Values, spare: float) -> tuple[Values, Values]:
         """The cycles that `count` rows take, and the bytes of weights that they read."""
         size = weights * np.where(tiles, 6, work.element_size)
         strips = np.ceil((count + spare) / 16)
-        on_tiles = strips * (weights * tile + columns * rates.tile_column) + count * depth * rates.convert
+        on_tiles = strips * (weights * rates.tile + columns * rates.tile_column) + count * depth * rates.convert
         return np.maximum(
             np.where(tiles, on_tiles, weights * count * (rates.vector / work.lanes)), size / rates.near
         ), size

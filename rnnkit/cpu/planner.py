@@ -52,7 +52,7 @@ class Planner(NamedTuple):
             widths,
         )
         products = [(Product.BLAS, Product.BLAS) if config.backend == "blas" else (Product.VECTOR, Product.VECTOR)]
-        if config.backend != "blas" and instruction_set == "amx" and config.dtype == "float32":
+        if config.backend != "blas" and instruction_set == "amx" and config.dtype == "float32" and _splits(network):
             products += [(Product.TILE, Product.VECTOR), (Product.VECTOR, Product.TILE), (Product.TILE, Product.TILE)]
         return cls(work, tuple(products), 1 if config.schedule == "sequence" else GROUP_LIMIT)
 
@@ -111,6 +111,12 @@ def _candidates(planner: Planner, threads: int) -> Candidates:
     tiles = [tuple(product == Product.TILE for product in pair) for pair in planner.products]
     table = [(*shape, *pair, rows) for shape, pair, rows in itertools.product(shapes, tiles, CHUNK_ROWS)]
     return Candidates(*(np.array(column) for column in zip(*table, strict=True)))
+
+
+def _splits(network: Network) -> bool:
+    """Whether every matrix is far enough inside float32's range for its three bfloat16 parts to add up to it."""
+    largest = (max(array.max(), -array.min()) for array in network.weights.values() if array.ndim == 2)
+    return all(value == 0 or 2**-60 < value < 2**60 for value in largest)
 
 
 def _coarse(number: int, bits: int) -> int:

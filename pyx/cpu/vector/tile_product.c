@@ -15,8 +15,13 @@
 enum { HIGH, MIDDLE, LOW, PARTS };
 enum { TERMS = 32, COLUMNS = 16, TILE = 1024, SLAB = PARTS * TILE };
 
+typedef struct {
+  const float* with_huge_terms[ROW_TILE];  // the plain row, if it has any
+  char slabs[];
+} RowStrip;
+
 static size_t strip_size(int depth) { return divide_up(depth, TERMS) * SLAB; }  // all the slabs of 16 rows or columns
-static size_t converted_row_size(int depth) { return strip_size(depth) / ROW_TILE; }
+static size_t converted_row_size(int depth) { return (sizeof(RowStrip) + strip_size(depth)) / ROW_TILE; }
 static size_t packed_size(const Matrix* matrix) {
   return strip_size(matrix->depth) * matrix->panels * matrix->panel_vectors;
 }
@@ -29,30 +34,53 @@ RK_INLINE __m512i take_part(__m512* rest) {
   return part;
 }
 
-// The largest bfloat16 stands in for infinity, whose product with a part that is zero would be NaN. A NaN keeps
-// its place whatever rounding does to its first part, since it stays in the rest; there its payload is cleared.
-RK_INLINE __m512 load_terms(const float* terms, int count) {
-  const __m512 largest = _mm512_castsi512_ps(_mm512_set1_epi32(0x7f7f0000));
+// Terms from this magnitude up, infinity above all, cannot be split: a part would be infinite, and its product with
+// one that is zero NaN. They count as zero here, and add_huge_terms makes up for them. Weights are never so large.
+static const float HUGE_TERM = 0x1p127f;
+
+RK_INLINE __m512 load_terms(const float* terms, int count, __mmask16* huge) {
   const __m512 x = _mm512_maskz_loadu_ps(count >= 16 ? 0xffff : (1u << larger(count, 0)) - 1, terms);
-  const __m512 bounded = _mm512_range_ps(x, largest, 2);  // the smaller magnitude, with x's sign
-  return _mm512_mask_mov_ps(bounded, _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), _mm512_set1_ps(__builtin_nanf("")));
+  const __mmask16 lanes = _mm512_cmp_ps_mask(_mm512_abs_ps(x), _mm512_set1_ps(HUGE_TERM), _CMP_GE_OQ);
+  *huge |= lanes;
+  return _mm512_maskz_mov_ps(~lanes, x);
 }
 
 // Splits up to 32 terms. The unit sums in any order, so term k is paired with k + 16, which needs no shuffle.
-RK_INLINE void split(const float* terms, int count, __m512i parts[PARTS]) {
-  __m512 first = load_terms(terms, count), second = load_terms(terms + 16, count - 16);
+RK_INLINE void split(const float* terms, int count, __m512i parts[PARTS], __mmask16* huge) {
+  __m512 first = load_terms(terms, count, huge), second = load_terms(terms + 16, count - 16, huge);
   for (int part = HIGH; part < LOW; part++)
     parts[part] = _mm512_or_si512(_mm512_srli_epi32(take_part(&first), 16), take_part(&second));
   parts[LOW] = _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_srli_epi32(_mm512_castps_si512(first), 16),
                                        _mm512_castps_si512(second));
 }
 
+static RowStrip* row_strip(const char* operand, int row, int depth) {
+  return (RowStrip*)(operand + row / ROW_TILE * (sizeof(RowStrip) + strip_size(depth)));
+}
+
 static void convert(char* operand, int index, const void* row, int depth) {
-  operand += index / ROW_TILE * strip_size(depth) + index % ROW_TILE * CACHE_LINE;
-  for (int k = 0; k < depth; k += TERMS, operand += SLAB) {
+  RowStrip* strip = row_strip(operand, index, depth);
+  char* target = strip->slabs + index % ROW_TILE * CACHE_LINE;
+  __mmask16 huge = 0;
+  for (int k = 0; k < depth; k += TERMS, target += SLAB) {
     __m512i parts[PARTS];
-    split((const float*)row + k, depth - k, parts);
-    for (int part = 0; part < PARTS; part++) _mm512_store_si512(operand + part * TILE, parts[part]);
+    split((const float*)row + k, depth - k, parts, &huge);
+    for (int part = 0; part < PARTS; part++) _mm512_store_si512(target + part * TILE, parts[part]);
+  }
+  strip->with_huge_terms[index % ROW_TILE] = huge ? row : NULL;
+}
+
+static void add_huge_terms(const Multiplication* job) {
+  const Matrix* matrix = job->matrix;
+  const int first = job->first * panel_columns(matrix), last = job->last * panel_columns(matrix);
+  for (int row = 0; row < job->rows; row++) {
+    const float* terms = row_strip(job->operand, row, matrix->depth)->with_huge_terms[row % ROW_TILE];
+    float* out = (float*)(job->out + row * job->out_stride);
+    for (int k = 0; terms && k < matrix->depth; k++)
+      for (int column = first; __builtin_fabsf(terms[k]) >= HUGE_TERM && column < last; column++) {
+        const float* weights = source_column(matrix, column);
+        if (weights) out[column - first] += terms[k] * weights[k];
+      }
   }
 }
 
@@ -65,23 +93,22 @@ static void pack(const Matrix* matrix, char* packed) {
     char* target = packed + column / COLUMNS * strip_size(matrix->depth) + column % COLUMNS * sizeof(float);
     for (int k = 0; k < matrix->depth; k += TERMS, target += SLAB) {
       __m512i parts[PARTS] = {{0}};
-      if (source) split(source + k, matrix->depth - k, parts);
+      if (source) split(source + k, matrix->depth - k, parts, &(__mmask16){0});
       for (int part = 0; part < PARTS; part++) _mm512_i32scatter_epi32(target + part * TILE, down, parts[part], 1);
     }
   }
 }
 
 // GCC's own macros tell the compiler nothing of the memory that these instructions touch.
-#define LOAD(tile, at, stride) \
+#define LOAD_ROWS(tile, at, stride) \
   __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile::"r"(at), "r"((ptrdiff_t)(stride)) : "memory")
-#define STREAM(tile, at) \
-  __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile::"r"(at), "r"((ptrdiff_t)CACHE_LINE) : "memory")
+#define LOAD(tile, at) LOAD_ROWS(tile, at, CACHE_LINE)
 #define STORE(tile, at, stride) \
   __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(at), "r"((ptrdiff_t)(stride)) : "memory")
-#define START(tile, bias, column)                        \
-  do {                                                   \
-    if (bias) LOAD(tile, bias + column * CACHE_LINE, 0); \
-    else _tile_zero(tile);                               \
+#define START(tile, bias, column)                             \
+  do {                                                        \
+    if (bias) LOAD_ROWS(tile, bias + column * CACHE_LINE, 0); \
+    else _tile_zero(tile);                                    \
   } while (0)
 
 typedef struct {  // out = bias + rows * weights, for one or two strips of each
@@ -106,27 +133,27 @@ RK_INLINE void multiply_one_strip(const Block* block, bool wide) {
   if (wide) START(1, block->bias, 1);
   for (size_t at = 0; at < block->strip; at += SLAB) {
     const char *rows = block->rows + at, *weights = block->weights + at;
-    LOAD(2, rows + HIGH * TILE, CACHE_LINE);
-    STREAM(7, weights + LOW * TILE);
+    LOAD(2, rows + HIGH * TILE);
+    LOAD(7, weights + LOW * TILE);
     _tile_dpbf16ps(0, 2, 7);
-    STREAM(6, weights + MIDDLE * TILE);
+    LOAD(6, weights + MIDDLE * TILE);
     _tile_dpbf16ps(0, 2, 6);
-    LOAD(3, rows + MIDDLE * TILE, CACHE_LINE);
+    LOAD(3, rows + MIDDLE * TILE);
     _tile_dpbf16ps(0, 3, 6);
-    STREAM(5, weights + HIGH * TILE);
+    LOAD(5, weights + HIGH * TILE);
     _tile_dpbf16ps(0, 2, 5);
     _tile_dpbf16ps(0, 3, 5);
-    LOAD(4, rows + LOW * TILE, CACHE_LINE);
+    LOAD(4, rows + LOW * TILE);
     _tile_dpbf16ps(0, 4, 5);
     ahead = prefetch(ahead, block->ahead_lines);
     if (!wide) continue;
     weights += block->strip;
-    STREAM(7, weights + LOW * TILE);
+    LOAD(7, weights + LOW * TILE);
     _tile_dpbf16ps(1, 2, 7);
-    STREAM(6, weights + MIDDLE * TILE);
+    LOAD(6, weights + MIDDLE * TILE);
     _tile_dpbf16ps(1, 2, 6);
     _tile_dpbf16ps(1, 3, 6);
-    STREAM(5, weights + HIGH * TILE);
+    LOAD(5, weights + HIGH * TILE);
     _tile_dpbf16ps(1, 2, 5);
     _tile_dpbf16ps(1, 3, 5);
     _tile_dpbf16ps(1, 4, 5);
@@ -138,19 +165,19 @@ RK_INLINE void multiply_one_strip(const Block* block, bool wide) {
 
 // Tiles 0 to 3 sum, 4 and 5 hold a part of the rows, 6 and 7 a part of the weights. The six products are ordered
 // so that each after the first replaces one side alone.
-#define NEXT_ROWS(part)                                   \
-  LOAD(4, rows + part * TILE, CACHE_LINE);                \
-  _tile_dpbf16ps(0, 4, 6);                                \
-  _tile_dpbf16ps(1, 4, 7);                                \
-  LOAD(5, rows + block->strip + part * TILE, CACHE_LINE); \
-  _tile_dpbf16ps(2, 5, 6);                                \
+#define NEXT_ROWS(part)                                          \
+  LOAD(4, rows + part * TILE);                                   \
+  _tile_dpbf16ps(0, 4, 6);                                       \
+  _tile_dpbf16ps(1, 4, 7);                                       \
+  LOAD(5, rows + sizeof(RowStrip) + block->strip + part * TILE); \
+  _tile_dpbf16ps(2, 5, 6);                                       \
   _tile_dpbf16ps(3, 5, 7)
-#define NEXT_WEIGHTS(part)                         \
-  STREAM(6, weights + part * TILE);                \
-  _tile_dpbf16ps(0, 4, 6);                         \
-  _tile_dpbf16ps(2, 5, 6);                         \
-  STREAM(7, weights + block->strip + part * TILE); \
-  _tile_dpbf16ps(1, 4, 7);                         \
+#define NEXT_WEIGHTS(part)                       \
+  LOAD(6, weights + part * TILE);                \
+  _tile_dpbf16ps(0, 4, 6);                       \
+  _tile_dpbf16ps(2, 5, 6);                       \
+  LOAD(7, weights + block->strip + part * TILE); \
+  _tile_dpbf16ps(1, 4, 7);                       \
   _tile_dpbf16ps(3, 5, 7)
 
 RK_INLINE void multiply_two_strips(const Block* block) {
@@ -161,8 +188,8 @@ RK_INLINE void multiply_two_strips(const Block* block) {
   START(3, block->bias, 1);
   for (size_t at = 0; at < block->strip; at += SLAB) {
     const char *rows = block->rows + at, *weights = block->weights + at;
-    STREAM(6, weights + LOW * TILE);
-    STREAM(7, weights + block->strip + LOW * TILE);
+    LOAD(6, weights + LOW * TILE);
+    LOAD(7, weights + block->strip + LOW * TILE);
     NEXT_ROWS(HIGH);
     NEXT_WEIGHTS(MIDDLE);
     NEXT_ROWS(MIDDLE);
@@ -192,12 +219,13 @@ static void multiply(const Multiplication* job) {
     block.ahead =
         job->backwards && first + strip >= 2 ? block.weights - 2 * block.strip : block.weights + 2 * block.strip;
     for (int row = 0; row < row_strips; block.ahead += block.strip / SLAB * 2 * block.ahead_lines * CACHE_LINE) {
-      block.rows = job->operand + row * block.strip;
+      block.rows = row_strip(job->operand, row * ROW_TILE, matrix->depth)->slabs;
       block.out = job->out + row * ROW_TILE * job->out_stride + strip * CACHE_LINE;
       if (wide && row + 1 < row_strips) multiply_two_strips(&block), row += 2;
       else multiply_one_strip(&block, wide), row++;
     }
   }
+  add_huge_terms(job);
 }
 
 static void use_on_thread(bool on) {
