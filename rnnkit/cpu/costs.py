@@ -18,10 +18,10 @@ _SC_LEVEL2_CACHE_SIZE = 191
 @dataclass(frozen=True)
 class Rates:
     cache: float = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 0) or 2**20  # bytes of L2 cache in a core
-    usable: float = 0.82  # the share of it that weights can keep
-    near: float = 30  # bytes a cycle from that cache
-    far: float = 9  # and from beyond it
-    shared: float = 1.5  # and from other cores
+    usable: float = 0.78  # the share of it that weights can keep
+    near: float = 34  # bytes a cycle from that cache
+    far: float = 11  # and from beyond it
+    shared: float = 1.3  # and from other cores
     vector: float = 0.56  # cycles for a vector of multiply-adds
     tile: float = 0.25  # cycles for one weight and 16 rows on the tile unit
     tile_column: float = 3.6  # and to start and store one column of them
