@@ -6,6 +6,7 @@ from typing import Any
 from rnnkit.cells import GRU, LSTM, RNN
 from rnnkit.combine import bidirectional, stack
 from rnnkit.cpu.threads import get_num_threads, set_num_threads
+from rnnkit.dynamic.scan import scan
 from rnnkit.engine import Plan
 from rnnkit.layer import Layer
 from rnnkit.padding import pad, unpad
@@ -22,6 +23,7 @@ __all__ = [
     "bidirectional",
     "get_num_threads",
     "pad",
+    "scan",
     "set_num_threads",
     "stack",
     "unpad",
