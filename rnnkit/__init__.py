@@ -8,6 +8,8 @@ from rnnkit.combine import bidirectional, stack
 from rnnkit.cpu.threads import get_num_threads, set_num_threads
 from rnnkit.dynamic.scan import scan
 from rnnkit.engine import Plan
+from rnnkit.formats.keras import from_keras
+from rnnkit.formats.onnx import from_onnx
 from rnnkit.layer import Layer
 from rnnkit.padding import pad, unpad
 from rnnkit.ragged import Ragged
@@ -21,6 +23,8 @@ __all__ = [
     "Plan",
     "Ragged",
     "bidirectional",
+    "from_keras",
+    "from_onnx",
     "get_num_threads",
     "pad",
     "scan",
