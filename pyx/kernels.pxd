@@ -57,6 +57,7 @@ cdef extern from "kernels.h" nogil:
         RkProductKind input_product, recurrent_product
         int tile_rows
         bint streams
+        double seconds
 
     bint rk_isa_supported(RkIsa isa)
     void rk_use_blas(void* sgemm, void* sgemv, void* dgemm, void* dgemv)

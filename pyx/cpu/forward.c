@@ -1,9 +1,9 @@
 // One call: its memory, its one parallel region, and which team takes which task.
-#include <omp.h>
 #include <string.h>
 
 #include "memory.h"
 #include "task.h"
+#include "threads.h"
 
 typedef struct {
   const RkNetwork* network;
@@ -83,7 +83,8 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
 }
 
 // OpenMP may grant fewer threads than were asked for, so teams are formed here.
-static void work(Forward* forward, int thread, int threads) {
+static void work(void* context, int thread, int threads) {
+  Forward* forward = context;
   const RkDivision* division = forward->division;
   const int size = smaller(forward->team_size, threads), team = thread / size, teams = threads / size;
   if (team >= teams) return;
@@ -126,12 +127,7 @@ static RkStatus run_tasks(Forward* forward, int threads) {
   forward->arrivals = (Counter*)scratch, forward->next_task = forward->arrivals + threads;
   forward->progress = &forward->next_task[1].value;
   forward->team_scratch = scratch + counters, forward->other_y = scratch + counters + teams;
-  if (threads == 1) {
-    work(forward, 0, 1);
-  } else {
-#pragma omp parallel num_threads(threads)
-    work(forward, omp_get_thread_num(), omp_get_num_threads());
-  }
+  run_on_threads(work, forward, threads, forward->division->seconds);
   return_scratch(scratch);
   return forward->cancelled ? RK_INTERRUPTED : RK_OK;
 }
@@ -143,7 +139,8 @@ RkStatus rk_forward(const RkNetwork* network, const RkCall* call, const RkDivisi
   forward.tasks = forward.groups.count * network->layers * network->directions;
   RkStatus status = RK_OK;
   if (forward.tasks) {
-    const int threads = reserve_threads(smaller(division->teams, forward.tasks) * division->team_size, thread_limit);
+    const int threads =
+        reserve_threads(smaller(division->teams, forward.tasks) * division->team_size, thread_limit, division->seconds);
     status = run_tasks(&forward, threads);
     release_threads(threads);
   }

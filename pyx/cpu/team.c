@@ -1,7 +1,5 @@
 #include "team.h"
 
-#include <omp.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -48,19 +46,3 @@ void spin_until(Member* member, const _Atomic int64_t* counter, int64_t least) {
     else return;
   }
 }
-
-static atomic_int threads_in_use;
-
-int reserve_threads(int wanted, int limit) {
-  int in_use = atomic_load(&threads_in_use), granted;
-  do granted = larger(1, smaller(wanted, limit - in_use));
-  while (!atomic_compare_exchange_weak(&threads_in_use, &in_use, in_use + granted));
-  return granted;
-}
-
-void release_threads(int count) { atomic_fetch_sub(&threads_in_use, count); }
-
-// A child has none of OpenMP's workers, and would wait for them for ever unless the pool is ended first.
-static void before_fork(void) { omp_pause_resource_all(omp_pause_soft); }
-static void in_child(void) { atomic_store(&threads_in_use, 0); }
-__attribute__((constructor)) static void handle_forks(void) { pthread_atfork(before_fork, NULL, in_child); }

@@ -42,7 +42,3 @@ static inline void wait_for_team(Member* member) {
   for (int rank = 0; rank < member->size; rank++) __builtin_prefetch(&member->arrivals[rank]);
   for (int rank = 0; rank < member->size; rank++) wait_until(member, &member->arrivals[rank].value, member->arrived);
 }
-
-// Concurrent calls share one budget of threads. A call always gets the thread it came on.
-int reserve_threads(int wanted, int limit);
-void release_threads(int count);

@@ -25,3 +25,4 @@ class Division(NamedTuple):
     recurrent_product: Product
     tile_rows: int
     streams: bool
+    seconds: float

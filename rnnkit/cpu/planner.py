@@ -81,6 +81,7 @@ class Planner(NamedTuple):
             recurrent_product=Product.TILE if recurrent_tiles else other,
             tile_rows=TILE_ROWS if ragged else 1,
             streams=bool(estimate.streams[index]),
+            seconds=float(estimate.cycles[index]) / RATES.clock,
         )
 
 
@@ -100,6 +101,8 @@ def _candidates(planner: Planner, threads: int) -> Candidates:
     team_sizes = {
         math.ceil(work.grains / math.ceil(work.grains / size)) for size in range(1, min(threads, work.grains) + 1)
     }
+    if planner.products[0][0] == Product.BLAS:
+        team_sizes = {1}  # its rounding depends on a product's width, which would depend on the threads granted
     spreads = range(1, 3 if work.directions == 2 else min(work.layers, 8) + 1)
     shapes = [
         (slots, spread, size)
