@@ -90,6 +90,7 @@ def report(workload: Workload, dtype: str, options: argparse.Namespace) -> dict[
             f"{backend} over direct": times[direct] / times[backend],
             f"{backend} over any": any_cudnn / times[backend],
             f"{backend}'s graph over replay": times[replay] / times[backend + GRAPH],
+            f"{backend}'s graph over any": any_cudnn / times[backend + GRAPH],
         }
         row += f" | {backend} {1e3 * times[backend]:6.3f} ({times[direct] / times[backend]:.2f}x direct)"
         row += f" graph {1e3 * times[backend + GRAPH]:6.3f} error {errors[backend]:.0e}"

@@ -16,7 +16,7 @@ RK_INLINE unsigned bits_of(float x) { return __float_as_uint(x); }
 RK_INLINE unsigned bits_of(float16 x) { return x.bits; }
 RK_INLINE unsigned bits_of(bfloat16 x) { return x.bits; }
 
-// How a block holds its slice (Tiling in rnnkit/cuda/fused/tiling.py, whose order fused/weights.py packs).
+// How a block holds its slice (Tiling in rnnkit/cuda/fused/layout.py, whose order fused/weights.py packs).
 template <int UNITS_, int DEPTH_WARPS_, int ROW_TILES_, int DEPTH_TILES_, int SPILLED_>
 struct Tiling {
   static constexpr int UNITS = UNITS_;  // of the block; row = unit * gates + gate

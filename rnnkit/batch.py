@@ -23,7 +23,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def ragged(cls, offsets: Indices, lengths: Indices) -> Self:
-        return cls("ragged", len(lengths), int(lengths.max(initial=0)), lengths, offsets)
+        longest = int(lengths[lengths.argmax()]) if len(lengths) else 0  # max() costs microseconds more
+        return cls("ragged", len(lengths), longest, lengths, offsets)
 
     @classmethod
     def padded(cls, shape: tuple[int, ...], batch_first: bool, lengths: Any = None) -> Self:
@@ -63,6 +64,12 @@ class Batch(NamedTuple):
     @property
     def all_lengths(self) -> Indices:
         return np.full(self.size, self.steps, np.int64) if self.lengths is None else self.lengths
+
+    @property
+    def mean_running(self) -> int:
+        """How many sequences have an average step, as far as the host knows, and at least 1."""
+        real_rows = self.rows if self.lengths is None or self.offsets is not None else int(self.lengths.sum())
+        return max(1, real_rows // max(1, self.steps))
 
     @property
     def rows(self) -> int:

@@ -13,10 +13,12 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused.backend import FusedBackend
 from rnnkit.network import Config
 
-# As measured on an H100, in microseconds.
-_LEAST_STEP = {"cudnn": 5.0, "blas": 30.0}  # for the launches
-_MULTIPLICATIONS = {"float32": 22e6, "tf32": 130e6, "float16": 250e6, "bfloat16": 250e6}
-_BYTES = 2.5e6
+# As measured on an H100.
+_LEAST_STEP = {"cudnn": 5.0, "blas": 25.0}  # microseconds, for the launches
+_MULTIPLICATIONS = {"float32": 26e6, "tf32": 130e6, "float16": 250e6, "bfloat16": 250e6}  # in a microsecond
+_BYTES = 2.5e6  # likewise
+_MISALIGNED = 4  # how much slower the libraries' tensor-core products are on rows that are no multiple of 8
+_SIXTEEN_BIT_MARGIN = 1.3  # large batches of them take that much longer in the kernel than estimated
 _GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 
 
@@ -24,14 +26,15 @@ def quicker(
     config: Config, batch: Batch, device: Device, fused: FusedBackend, others: Iterator[tuple[str, Backend]]
 ) -> Backend:
     """`fused`, or the first of the others that can serve this batch."""
-    rows = batch.rows if batch.lengths is None or batch.layout == "ragged" else int(batch.lengths.sum())
-    sequences = max(1, rows // max(1, batch.steps))  # in an average step
-    own = fused.step_microseconds(sequences, device)
-    if own <= min(_LEAST_STEP.values()):
+    sequences = batch.mean_running
+    own = fused.step_microseconds(sequences, device) * (1 if config.dtype == "float32" else _SIXTEEN_BIT_MARGIN)
+    if own <= _LEAST_STEP["cudnn"]:
         return fused
     name, other = next(others)
     units, gates = sequences * config.directions * config.hidden_size, _GATES[config.cell]
     depth = config.proj_size * (gates + 1) if config.proj_size else config.hidden_size * gates
     rate = _MULTIPLICATIONS["tf32" if config.tf32 and config.dtype == "float32" else config.dtype]
+    if config.hidden_size % 8 and config.dtype != "float32":
+        rate /= _MISALIGNED
     work = units * (depth / rate + (3 * gates + 3) * DTYPES[config.dtype].size / _BYTES)
     return fused if own <= _LEAST_STEP[name] + work else other

@@ -9,7 +9,16 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.input_product import aligned
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.stack import LAYER_FIELDS, MAX_GATES, Directions, StackBackend, Steps, arithmetic_dtype, layer_macros
+from rnnkit.cuda.stack import (
+    LAYER_FIELDS,
+    MAX_GATES,
+    Directions,
+    Stack,
+    StackBackend,
+    Steps,
+    arithmetic_dtype,
+    layer_macros,
+)
 from rnnkit.engine import Plan
 from rnnkit.network import Config
 
@@ -53,6 +62,9 @@ class BlasLoop:
             self._finish.launch(stream, everyone, *fields, 0)
 
         return Steps(queue, (3 + MAX_GATES) * state_bytes)
+
+    def shortcut(self, stack: Stack, batch: Batch) -> None:
+        return None
 
     def _grid(self, sequences: int, units: int) -> tuple[int, int, int]:
         return -(-sequences * units // _THREADS), self._directions, 1

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+from rnnkit._native.launch import PARAMETER_LIMIT
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device, is_capturing
 from rnnkit.cuda.driver import cu
@@ -11,7 +12,7 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 
 _THREADS = 256
-LITERAL_BYTES = kernel.PARAMETER_LIMIT - 16
+LITERAL_BYTES = PARAMETER_LIMIT - 16
 
 
 class View(NamedTuple):

@@ -46,6 +46,13 @@ def handle(device: Device) -> Handle:
     return _handles.get(device) or _handles.setdefault(device, Handle(device))
 
 
+def version() -> str:
+    parts = [ctypes.c_int() for _ in range(3)]  # major, minor and patch
+    for index, part in enumerate(parts):
+        _call("cublasGetProperty", index, ctypes.byref(part))
+    return ".".join(str(part.value) for part in parts)
+
+
 def _call(function: str, *arguments: object) -> None:
     if status := libraries.load("cublas")[function](*arguments):
         raise _failure(function, status)

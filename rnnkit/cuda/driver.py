@@ -17,18 +17,18 @@ class CudaError(RuntimeError):
         self.status = status
 
 
-def _failure(function: str, status: Any) -> Exception:
+def failure(function: str, status: int) -> Exception:
     if status == _OUT_OF_MEMORY:
         return MemoryError(f"{function}: the GPU is out of memory")
     hint = "; CUDA does not survive fork, so start processes with 'spawn'" if status == _NOT_INITIALIZED else ""
-    return CudaError(f"{function} failed with {status.name}{hint}", int(status))
+    return CudaError(f"{function} failed with {cu.CUresult(status).name}{hint}", int(status))
 
 
 def _checked(name: str, function: Callable[..., tuple[Any, ...]]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         result = function(*arguments)
         if result[0]:
-            raise _failure(name, result[0])
+            raise failure(name, result[0])
         return result[1] if len(result) == 2 else result[1:]
 
     return call

@@ -15,7 +15,7 @@ ALIGNMENT = 8  # elements: rows that are multiples of this get cuBLAS's fastest 
 
 _THREADS = 256
 _MOST_DIRECT_WORK = 2**22  # multiplications; with no more, a plain kernel is done before cuBLAS has chosen one
-_LEAST_SPLIT_WORK = 2 * 10**8  # multiplications; with fewer, plain float32 is done before a second launch could be
+_LEAST_SPLIT_WORK = 3 * 10**8  # multiplications; with fewer, plain float32 is done before a second launch could be
 _LEAST_SPLIT_DEPTH = 16  # with less, writing the results takes longer than plain float32 arithmetic
 # Tensor cores truncate as they add, so the error grows with the depth of one product. Deeper sums are cut into
 # several products, which cuBLAS adds up with proper rounding.
@@ -44,23 +44,23 @@ class InputProduct:
 
     def __init__(self, device: Device, weights: NDArray[Any], dtype: str, tf32: bool) -> None:
         """weights is [width, depth]."""
-        self._depth, self.pitch = weights.shape[1], aligned(len(weights))
+        self.depth, self.pitch = weights.shape[1], aligned(len(weights))
         weights = np.pad(weights, ((0, self.pitch - len(weights)), (0, 0)))
         self._handle = cublas.handle(device)
-        self._weights = memory.constant(device, dtypes.encode(weights, dtype))
+        self.weights = memory.constant(device, dtypes.encode(weights, dtype))
         self._multiply = self._handle.multiply(dtype, dtype, tf32)
         self._dot_products = _dot_kernel(device, dtype)
-        self._may_split = dtype == "float32" and not tf32 and self._depth >= _LEAST_SPLIT_DEPTH
+        self._may_split = dtype == "float32" and not tf32 and self.depth >= _LEAST_SPLIT_DEPTH
         if self._may_split:
-            self._part_depth = aligned(self._depth)
-            high, low, scales = split(np.pad(weights, ((0, 0), (0, self._part_depth - self._depth))), (0,), 1)
+            self._part_depth = aligned(self.depth)
+            high, low, scales = split(np.pad(weights, ((0, 0), (0, self._part_depth - self.depth))), (0,), 1)
             self._split_weights = memory.constant(device, np.hstack([high, low, high]))
             self._column_scales = memory.constant(device, scales)
             self._multiply_parts = self._handle.multiply("float16", "float32")
             self._split_rows = _split_kernel(device)
 
     def splits(self, rows: int) -> bool:
-        return self._may_split and rows * self.pitch * self._depth >= _LEAST_SPLIT_WORK
+        return self._may_split and rows * self.pitch * self.depth >= _LEAST_SPLIT_WORK
 
     def parts_bytes(self, rows: int) -> int:
         return rows * 3 * self._part_depth * 2 if self.splits(rows) else 0
@@ -68,7 +68,7 @@ class InputProduct:
     def run(self, stream: int, x: int, rows: int, room: Room) -> int:
         """Queue the product. Returns the scales by which its rows are still to be multiplied, or 0 for none."""
         workspace, results, row_scales, parts = room
-        width, depth, weights = self.pitch, self._depth, self._weights.pointer
+        width, depth, weights = self.pitch, self.depth, self.weights.pointer
         if rows * width * max(depth, 128) <= _MOST_DIRECT_WORK:  # a warp takes as long for a short sum
             self._dot_products.launch(stream, (32 * width // _THREADS, rows, 1), x, weights, results, width, depth)
             return 0

@@ -3,46 +3,30 @@
 A kernel is `extern "C"`, is specialised by macros, and takes one struct by value, which is packed in one call.
 """
 
-import ctypes
 import functools
 import struct
-import threading
-from typing import Any, TypeAlias
+from typing import Any
 
-from rnnkit.cuda import compiler
+from rnnkit._native.launch import Launch
+from rnnkit.cuda import compiler, driver
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
 
-Grid: TypeAlias = int | tuple[int, int, int]
-
-PARAMETER_LIMIT = 4096  # bytes
 _PORTABLE_CLUSTER = 8
-
-
-class _Parameters(threading.local):
-    """Each thread's struct, and the list of one pointer through which the driver copies it during a launch."""
-
-    def __init__(self) -> None:
-        self.struct = ctypes.create_string_buffer(PARAMETER_LIMIT)
-        self._pointers = ctypes.c_void_p(ctypes.addressof(self.struct))
-        self.address = ctypes.addressof(self._pointers)
-
-
-_parameters = _Parameters()
 
 
 class Kernel:
     """A kernel with its block size, dynamic shared memory, blocks per cluster (along x), and manner of launch.
 
     `fields` is the layout of its struct, in the notation of the struct module, such as "PPqi".
+    `launch(stream, grid, *values)` queues `grid` blocks, a number or (x, y, z), with these values in the fields.
     """
 
     def __init__(
         self, function: Any, fields: str, threads: int, shared: int = 0, cluster: int = 1, cooperative: bool = False
     ) -> None:
         self.function, self.threads, self.shared = function, threads, shared
-        self._pack = struct.Struct(fields).pack_into
-        self._attributes = []
+        attributes = []
         if shared > self.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"):
             cu.cuFuncSetAttribute(function, _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"), shared)
         if cluster > _PORTABLE_CLUSTER:
@@ -50,22 +34,17 @@ class Kernel:
         if cluster > 1:
             attribute = _launch_attribute("CLUSTER_DIMENSION")
             attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = cluster, 1, 1
-            self._attributes.append(attribute)
+            attributes.append(attribute)
         if cooperative:
             attribute = _launch_attribute("COOPERATIVE")
             attribute.value.cooperative = 1
-            self._attributes.append(attribute)
-        self._cluster = cluster
-        self._configuration = functools.lru_cache(64)(self._configure)
-
-    def launch(self, stream: int, grid: Grid, *values: object) -> None:
-        """Queue `grid` blocks, with these values in the struct's fields."""
-        self._pack(_parameters.struct, 0, *values)
-        x, y, z = grid if isinstance(grid, tuple) else (grid, 1, 1)
-        if self._attributes:
-            cu.cuLaunchKernelEx(self._configuration(stream, x, y, z), self.function, _parameters.address, 0)
-        else:
-            cu.cuLaunchKernel(self.function, x, y, z, self.threads, 1, 1, self.shared, stream, _parameters.address, 0)
+            attributes.append(attribute)
+        self._model = model = cu.CUlaunchConfig()
+        model.gridDimX, model.gridDimY, model.gridDimZ = cluster, 1, 1
+        model.blockDimX, model.blockDimY, model.blockDimZ, model.sharedMemBytes = threads, 1, 1, shared
+        model.attrs, model.numAttrs = attributes, len(attributes)
+        address = driver.address("cuLaunchKernelEx")
+        self.launch = Launch(address, int(function), model, struct.Struct(fields), driver.failure)
 
     def attribute(self, name: str) -> int:
         """CU_FUNC_ATTRIBUTE_<name>."""
@@ -76,15 +55,7 @@ class Kernel:
 
     def resident_clusters(self) -> int:
         """How many clusters the whole GPU holds at once."""
-        return int(cu.cuOccupancyMaxActiveClusters(self.function, self._configure(0, self._cluster, 1, 1)))
-
-    def _configure(self, stream: int, x: int, y: int, z: int) -> Any:
-        configuration = cu.CUlaunchConfig()
-        configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = x, y, z
-        configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = self.threads, 1, 1
-        configuration.sharedMemBytes, configuration.hStream = self.shared, cu.CUstream(stream)
-        configuration.attrs, configuration.numAttrs = self._attributes, len(self._attributes)
-        return configuration
+        return int(cu.cuOccupancyMaxActiveClusters(self.function, self._model))
 
 
 def function(device: Device, file: str, name: str, **defines: object) -> Any:

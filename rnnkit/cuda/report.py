@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rnnkit.cuda import compiler, device, libraries
+from rnnkit.cuda import compiler, cublas, device, libraries
 from rnnkit.cuda.cudnn import api
 from rnnkit.cuda.driver import cu
 
@@ -13,7 +13,12 @@ def library_lines() -> list[str]:
         bindings = libraries.python_module("bindings").__version__
     except libraries.UnavailableError as error:
         return [f"GPU: {error}"]
-    probes = {"GPU": _gpus, "NVRTC": lambda: "{}.{}".format(*compiler.version()), "cuDNN": api.version}
+    probes = {
+        "GPU": _gpus,
+        "NVRTC": lambda: "{}.{}".format(*compiler.version()),
+        "cuBLAS": cublas.version,
+        "cuDNN": api.version,
+    }
     return [f"cuda-python: {bindings}", *(f"{name}: {_outcome(probe)}" for name, probe in probes.items())]
 
 

@@ -1,5 +1,6 @@
 """What the "fused" and "blas" backends share: layer after layer, one product for the input, then a time loop."""
 
+import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -42,6 +43,9 @@ class TimeLoop(Protocol):
 
     def steps(self, batch: Batch) -> Steps: ...
 
+    def shortcut(self, stack: "Stack", batch: Batch) -> "Program | None":
+        """A quicker way to run this batch than an input product and a time loop for each layer, if it has one."""
+
 
 class Stack(NamedTuple):
     """A network on the device."""
@@ -53,14 +57,31 @@ class Stack(NamedTuple):
     loop: TimeLoop
 
 
-class Program:
+class Program(ABC):
     """All that a call can work out from its batch alone."""
+
+    scratch_bytes = 0
 
     def __init__(self, stack: Stack, batch: Batch) -> None:
         self.stack, self.batch = stack, batch
+
+    @abstractmethod
+    def run(self, stream: int, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None: ...
+
+    def repeat(self, stream: int, _: int, scratch: int, x: int, y: int, h0: int, h: int, c0: int, c: int) -> None:
+        """Prepared.run."""
+        self.run(stream, scratch, self._without_lengths, (x, h0, c0, 0, y, h, c, 0))
+
+    @functools.cached_property
+    def _without_lengths(self) -> DeviceBatch:
+        return describe(self.batch, 0, 0)
+
+
+class LoopProgram(Program):
+    def __init__(self, stack: Stack, batch: Batch) -> None:
+        super().__init__(stack, batch)
         config, products, item_size = stack.config, stack.products, DTYPES[stack.config.dtype].size
         self._rows, self._steps = batch.rows, stack.loop.steps(batch)
-        self._without_lengths = describe(batch, 0, 0)
         self._h_bytes = config.directions * batch.size * config.state_widths[0] * item_size
         self._c_bytes = config.directions * batch.size * config.hidden_size * item_size
         # The scratch is laid out as a Room. The input's parts are done with when the time loop starts in their place.
@@ -85,10 +106,6 @@ class Program:
             layer = (*batch, room.results, scales, parameters[index].pointer, *states, y, own_cells)
             self._steps.queue(stream, index, layer, scratch, room.parts)
 
-    def repeat(self, stream: int, _: int, scratch: int, x: int, y: int, h0: int, h: int, c0: int, c: int) -> None:
-        """Prepared.run."""
-        self.run(stream, scratch, self._without_lengths, (x, h0, c0, 0, y, h, c, 0))
-
 
 class StackBackend(ABC):
     """A backend that puts its network on the device at the first call."""
@@ -110,7 +127,7 @@ class StackBackend(ABC):
     def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
         with self._lock:
             self._stack = stack = self._stack or self._upload(queue.device)
-            program = Program(stack, call.batch)
+            program = stack.loop.shortcut(stack, call.batch) or LoopProgram(stack, call.batch)
             if call.batch.all_equal:
                 self._program = program
         batch = stack.sequences.prepare(queue, call.batch, pointers.resets, pointers.y, pointers.cells)

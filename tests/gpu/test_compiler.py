@@ -31,6 +31,7 @@ KERNELS = {
     ],
     "lengths.cu": [{"THREADS": 1024}],
     "split_rows.cu": [{}],
+    "step.cu": [macros_of(make("lstm-peepholes")), macros_of(make("gru", device="cuda", dtype="float16"))],
     "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
     "packing.cu": [{"WORD": word, "SMALL_TABLE": SMALL_TABLE} for word in (2, 16)],
     "padding_direct.cu": [

@@ -15,7 +15,7 @@ from tests.agreement import assert_matches_reference, assert_same_results
 from tests.gpu.support import cuda_torch, make, moved, needs_gpu
 from tests.gpu.tiers import TEAMS, check_many_tiles, force
 from tests.processes import ROOT, run_script
-from tests.variants import EQUATIONS, normal, random_ragged, random_state
+from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
 
 pytestmark = needs_gpu
 
@@ -66,6 +66,21 @@ def test_the_layouts_of_cards_without_clusters(multiprocessors, kilobytes, varia
         x = random_ragged(net, np.arange(size) % 5 + 2)
         assert_matches_reference(net, x, random_state(net, size))
         assert net.plan(x).kernel in ("block", "grid")
+
+
+@pytest.mark.parametrize(
+    ("variant", "dtype"),
+    [("lstm-peepholes", "float32"), ("gru", "float32"), ("rnn", "float32"), ("lstm", "float16"), ("gru", "bfloat16")],
+)
+def test_a_single_step_of_few_sequences_has_its_own_kernel(variant, dtype):
+    net = make(variant, "fused", num_layers=3, dtype=dtype)
+    for size, name in [(1, "step"), (33, "step"), (2000, "block")]:
+        x, state = normal(1, size, 5), random_state(net, size)
+        assert net.plan(x).kernel == name
+        assert_matches_reference(net, x)
+        assert_matches_reference(net, x, state, None, random_resets(1, size), variant.startswith("lstm"))
+        assert_matches_reference(net.to(batch_first=True), x.swapaxes(0, 1), state)
+        assert_matches_reference(net, x, state, np.arange(size) % 2)
 
 
 def test_directions_that_do_not_fit_together_take_turns(monkeypatch):

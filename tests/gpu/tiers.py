@@ -61,6 +61,8 @@ def check_many_tiles(monkeypatch, team, variant, dtype):
 
 
 if __name__ == "__main__":
+    stepped = variants.make("lstm", 5, 37, num_layers=2, device="cuda", backend="fused")
+    assert_matches_reference(stepped, normal(1, 3, 5), random_state(stepped, 3))
     for team in TEAMS:
         if team.tier == sys.argv[1] and can_run(team):
             with pytest.MonkeyPatch.context() as monkeypatch:

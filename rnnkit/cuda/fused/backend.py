@@ -9,10 +9,10 @@ from rnnkit.call import Call
 from rnnkit.cuda import memory
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
-from rnnkit.cuda.fused import costs, planner, weights
+from rnnkit.cuda.fused import costs, planner, step, weights
 from rnnkit.cuda.fused.kernels import Kernels
 from rnnkit.cuda.fused.layout import Layout, Limits, Shape, ceil
-from rnnkit.cuda.stack import Directions, StackBackend, Steps, layer_macros
+from rnnkit.cuda.stack import Directions, Program, Stack, StackBackend, Steps, layer_macros
 from rnnkit.engine import Plan
 from rnnkit.network import Config, Network
 
@@ -28,9 +28,16 @@ class FusedLoop:
             self._weights.append([memory.constant(device, each) for each in packed])
             scales = [np.resize(scale, config.hidden_size) for stages in encoded for _, scale in stages]
             self._scales.append(memory.constant(device, np.stack(scales)))
+        self._most_in_step = step.most_sequences(config, layers[0][0])
+        self._step_kernel = step.StepKernel(device, config, layers) if self._most_in_step else None
+
+    def shortcut(self, stack: Stack, batch: Batch) -> Program | None:
+        if self._step_kernel and _is_small_step(batch, self._most_in_step):
+            return step.StepProgram(stack, batch, self._step_kernel)
+        return None
 
     def steps(self, batch: Batch) -> Steps:
-        chosen, (tile_width, tiles, teams, together, _) = self._kernels.choose(batch.size, self._directions)
+        chosen, (tile_width, tiles, teams, together, _) = self._kernels.choose(batch, self._directions)
         layout, kernel, _ = self._kernels.loaded[chosen]
         grid, mail_bytes = (teams * layout.team.blocks, together, 1), self._directions * tiles * layout.mail_bytes
 
@@ -60,12 +67,15 @@ class FusedBackend(StackBackend):
 
     def step_microseconds(self, sequences: int, device: Device) -> float:
         """An estimate, for one layer."""
-        _, division = self._kernels(device).choose(sequences, self._config.directions)
+        kernels, directions = self._kernels(device), self._config.directions
+        division = kernels.divide(kernels.quickest(sequences, directions), sequences, directions)
         return division.cycles / costs.CYCLES_PER_MICROSECOND
 
     def plan(self, call: Call, device: Device) -> Plan:
+        if _is_small_step(call.batch, step.most_sequences(self._config, self._network.stages(0, 0))):
+            return Plan(str(device), "fused", "step", "batch", 1, "a warp for each unit of each sequence")
         kernels = self._kernels(device)
-        chosen, division = kernels.choose(max(call.batch.size, 1), self._config.directions)
+        chosen, division = kernels.choose(call.batch, self._config.directions)
         team = kernels.loaded[chosen].layout.team
         detail = (
             f"teams for each direction: {division.teams}, blocks in a team: {team.blocks}, "
@@ -83,6 +93,10 @@ class FusedBackend(StackBackend):
             layouts = planner.choose_layouts(shapes, config.dtype == "float32", config.directions, limits)
             self._loaded = _shared_kernels(device, limits, layouts, tuple(macros.items()))
         return self._loaded
+
+
+def _is_small_step(batch: Batch, most_sequences: int) -> bool:
+    return batch.steps == 1 and batch.size <= most_sequences and batch.all_equal
 
 
 def limits_of(device: Device) -> Limits:

@@ -4,6 +4,7 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from rnnkit.batch import Batch
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import CudaError
@@ -30,14 +31,20 @@ class Kernels:
             loaded = pool.map(lambda layout: _load(device, layout, macros), layouts)
             self.loaded = [each for each in loaded if each.resident_teams]  # a part of a GPU may lack large clusters
         self._limits = limits
-        self.choose = functools.lru_cache(256)(self._choose)
+        self.quickest, self.divide = functools.lru_cache(1024)(self._quickest), functools.lru_cache(4096)(self._divide)
 
-    def _choose(self, sequences: int, directions: int) -> tuple[int, Division]:
-        """Which of the loaded kernels to use, and how."""
-        divisions = (
-            planner.divide(layout, self._limits, sequences, directions, teams) for layout, _, teams in self.loaded
-        )
-        return min(enumerate(divisions), key=lambda choice: choice[1].cycles)
+    def _quickest(self, sequences: int, directions: int) -> int:
+        """Which of the loaded kernels to use for so many sequences."""
+        return min(range(len(self.loaded)), key=lambda index: self.divide(index, sequences, directions).cycles)
+
+    def _divide(self, index: int, sequences: int, directions: int) -> Division:
+        layout, _, resident_teams = self.loaded[index]
+        return planner.divide(layout, self._limits, sequences, directions, resident_teams)
+
+    def choose(self, batch: Batch, directions: int) -> tuple[int, Division]:
+        """The kernel suits the average step: among many short sequences, a few long ones take most of the time."""
+        index = self.quickest(batch.mean_running, directions)
+        return index, self.divide(index, max(1, batch.size), directions)
 
 
 def _load(device: Device, layout: Layout, macros: dict[str, object]) -> Loaded:
