@@ -1,20 +1,19 @@
 """Pronounce English text with g2p-en's published GRU encoder and decoder (Park and Kim, Apache-2.0).
 
 The words are encoded as one ragged batch, then decoded together, a step at a time, into ARPAbet phonemes.
-The model guesses from spelling alone, with no dictionary, so it gets some irregular words wrong.
+The model guesses from downloads import from_wheel
+from spelling alone, with no dictionary, so it gets some irregular words wrong.
 """
 
 import argparse
-import os
-import subprocess
 import sys
-import tempfile
 import time
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from downloads import from_wheel
 from spelling import english_words
 
 import rnnkit as rk
@@ -73,22 +72,6 @@ class Pronouncer:
         return phonemes, encoded - start, time.perf_counter() - encoded
 
 
-def fetch_checkpoint() -> Path:
-    """The weights from g2p-en's wheel, downloaded once. Nothing is installed."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rnnkit")
-    checkpoint = cache / "g2p-en-2.1.0-checkpoint20.npz"
-    if not checkpoint.exists():
-        print(f"Downloading g2p-en 2.1.0 (3 MB) to {cache}", file=sys.stderr)
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as folder:
-            download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder, "g2p-en==2.1.0"]
-            if subprocess.run([sys.executable, "-m", "pip", "--disable-pip-version-check", *download]).returncode:
-                raise OSError("pip could not download g2p-en; give its checkpoint20.npz with --weights")
-            with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-                os.replace(wheel.extract("g2p_en/checkpoint20.npz", folder), checkpoint)
-    return checkpoint
-
-
 def read_checkpoint(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         arrays = dict(np.lib.npyio.NpzFile(file)) if zipfile.is_zipfile(file) else {}
@@ -114,7 +97,8 @@ def main() -> None:
         sys.exit("text: expected English words or numbers, got none")
 
     try:
-        pronounce = Pronouncer(read_checkpoint(arguments.weights or fetch_checkpoint()), arguments.device)
+        checkpoint = arguments.weights or from_wheel("g2p-en", "2.1.0", "g2p_en/checkpoint20.npz")
+        pronounce = Pronouncer(read_checkpoint(checkpoint), arguments.device)
         _, *first = pronounce(words)
     except (OSError, ValueError, ImportError, RuntimeError) as error:
         sys.exit(str(error))

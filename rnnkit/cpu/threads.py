@@ -29,7 +29,7 @@ def get_num_threads() -> int:
 def _quotas() -> list[int]:
     """The cores' worth of time that this process's cgroup and its parents allow, in either version of cgroups."""
     own = [line.removeprefix("0::/") for line in _words(Path("/proc/self/cgroup")) if line.startswith("0::/")]
-    folders = [_CGROUPS / folder for path in map(Path, own) for folder in (path, *path.parents)]
+    folders = [_CGROUPS / folder for path in map(Path, own or ["."]) for folder in (path, *path.parents)]
     pairs = [_words(folder / "cpu.max") for folder in folders]
     pairs.append(_words(_CGROUPS / "cpu/cpu.cfs_quota_us") + _words(_CGROUPS / "cpu/cpu.cfs_period_us"))
     return [math.ceil(int(pair[0]) / int(pair[1])) for pair in pairs if len(pair) == 2 and pair[0].isdigit()]
