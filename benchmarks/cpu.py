@@ -1,4 +1,4 @@
-"""float32 inference on the CPU: rnnkit against the best of PyTorch, ONNX Runtime and OpenVINO.
+"""float32 on the CPU: rnnkit against the best of PyTorch, ONNX Runtime and OpenVINO, or in training against PyTorch.
 
 Each peer gets its fastest form of input and its fastest thread count up to the limit; rnnkit is only told the limit.
 Results are compared before anything is timed. Times are warm medians of the public call, in interleaved rounds.
@@ -16,7 +16,7 @@ import re
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rnnkit as rk
-from benchmarks import timing, workloads
-from benchmarks.cpu_peers import FORMS, Job, Way
+from benchmarks import cpu_training, timing, workloads
+from benchmarks.cpu_peers import FORMS, Form, Job, Way
 from benchmarks.workloads import Workload
 
+# For each mode, each library's forms. Training is forward and backward; new-weights also loads the weights each time.
+MODES: dict[str, dict[str, Callable[[Job], Iterator[Form]]]] = {
+    "inference": FORMS,
+    "training": {"rnnkit": cpu_training.rnnkit_forms, "torch": cpu_training.torch_forms},
+    "new-weights": {"rnnkit": partial(cpu_training.rnnkit_forms, new_weights=True), "torch": cpu_training.torch_forms},
+}
 PEERS = [name for name in FORMS if name != "rnnkit"]
 AGREEMENT = 5e-5  # above the peers' approximate activations, and far below any lowered precision
 HOPELESS = 1.5  # once a thread count is this many times slower than a larger one, fewer threads are not tried
@@ -46,9 +52,10 @@ def fma_loop() -> Callable[[], float]:
     return partial(loop, 200_000)
 
 
-def inference_mode(libraries: list[str]) -> Any:
+def inference_mode(mode: str, libraries: list[str]) -> Any:
     """Entered once, so that PyTorch does not pay for it in every call."""
-    return importlib.import_module("torch").inference_mode() if "torch" in libraries else contextlib.nullcontext()
+    applies = mode == "inference" and "torch" in libraries
+    return importlib.import_module("torch").inference_mode() if applies else contextlib.nullcontext()
 
 
 def check_agreement(job: Job, peer: str, way: Way, ours: NDArray[Any]) -> None:
@@ -62,9 +69,9 @@ def check_agreement(job: Job, peer: str, way: Way, ours: NDArray[Any]) -> None:
         raise SystemExit(f"{job.workload.name}: rnnkit and {peer} ({way.contender.name}) differ by {error:.1e}")
 
 
-def fastest_way(job: Job, peer: str, limit: int, seconds: float, ours: NDArray[Any]) -> tuple[Way, int, int]:
+def fastest_way(mode: str, job: Job, peer: str, limit: int, seconds: float, ours: NDArray[Any]) -> tuple[Way, int, int]:
     """The peer's best way, with the index of its form and its thread count."""
-    forms = list(FORMS[peer](job))
+    forms = list(MODES[mode][peer](job))
     counts = sorted({limit, *(2**power for power in range(limit.bit_length()))}, reverse=True)
     best: tuple[float, tuple[Way, int, int]] | None = None
     for index, form in enumerate(forms):
@@ -85,19 +92,19 @@ def fastest_way(job: Job, peer: str, limit: int, seconds: float, ours: NDArray[A
     return best[1]
 
 
-def peak_memory(workload: Workload, library: str, form: int, threads: int) -> float:
+def peak_memory(mode: str, workload: Workload, library: str, form: int, threads: int) -> float:
     """MiB by which loading the layer and running it raise the resident memory of a fresh process, at their peak."""
 
     def status(field: str) -> float:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
     def run(job: Job) -> None:
-        contender = list(FORMS[library](job))[form](threads).contender
+        contender = list(MODES[mode][library](job))[form](threads).contender
         contender.prepare()
         contender.run()
 
     job = Job(workload)
-    with inference_mode([library]):
+    with inference_mode(mode, [library]):
         run(Job(dataclasses.replace(workload, input_size=2, hidden_size=2)))  # so that the library's code is loaded
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
@@ -108,16 +115,17 @@ def peak_memory(workload: Workload, library: str, form: int, threads: int) -> fl
 
 def run_row(workload: Workload, peers: list[str], fma: Callable[[], float], arguments: Any) -> float:
     """Print one row, and return the best peer's time over rnnkit's (NaN without peers)."""
-    job, limit, seconds = Job(workload), arguments.threads, arguments.seconds
-    ours = next(FORMS["rnnkit"](job))(limit)
+    job, mode, limit, seconds = Job(workload), arguments.mode, arguments.threads, arguments.seconds
+    ours = next(MODES[mode]["rnnkit"](job))(limit)
     ours.contender.prepare()
     output = ours.first_output()
     chosen = {"rnnkit": (ours, 0, limit)}
-    chosen |= {peer: fastest_way(job, peer, limit, 0.25 * seconds / len(peers), output) for peer in peers}
+    chosen |= {peer: fastest_way(mode, job, peer, limit, 0.25 * seconds / len(peers), output) for peer in peers}
     contenders = [way.contender for way, _, _ in chosen.values()]
     *times, fma_time = timing.race([*contenders, timing.Contender("peak", fma)], 0.75 * seconds, arguments.rounds)
     speedup = min(times[1:], default=float("nan")) / times[0]
-    rate, core_peak = job.flops / times[0], fma() / fma_time
+    products = 1 if mode == "inference" else 3  # backward has two for each of forward's
+    rate, core_peak = products * job.flops / times[0], fma() / fma_time
     cells = [
         f"{1e3 * time / len(job.batches):9.4f} {contender.name:<11}"
         for time, contender in zip(times, contenders, strict=True)
@@ -127,7 +135,7 @@ def run_row(workload: Workload, peers: list[str], fma: Callable[[], float], argu
     print(f"{workload.name:<13}{workload!s:<31}{''.join(cells)}{ratio}{share}", flush=True)
     if arguments.memory:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            peaks = [pool.apply(peak_memory, (workload, name, *choice[1:])) for name, choice in chosen.items()]
+            peaks = [pool.apply(peak_memory, (mode, workload, name, *choice[1:])) for name, choice in chosen.items()]
         print(f"{'':<13}{'peak memory':<31}{''.join(f'{peak:9.1f} MiB        ' for peak in peaks)}", flush=True)
     return speedup
 
@@ -135,6 +143,7 @@ def run_row(workload: Workload, peers: list[str], fma: Callable[[], float], argu
 def parse_arguments() -> argparse.Namespace:
     rows = [workload.name for workload in workloads.CPU]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
+    parser.add_argument("--mode", choices=MODES, default="inference", help="what to time (default: %(default)s)")
     parser.add_argument("--threads", type=int, default=rk.get_num_threads(), help="the limit (default: %(default)s)")
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help=", ".join(rows))
     parser.add_argument("--peers", nargs="+", choices=[*PEERS, "none"], default=PEERS)
@@ -149,7 +158,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    wanted = [peer for peer in PEERS if peer in arguments.peers]
+    wanted = [peer for peer in PEERS if peer in arguments.peers and peer in MODES[arguments.mode]]
     peers = [peer for peer in wanted if importlib.util.find_spec(peer)]
     libraries = ["rnnkit", *peers]
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
@@ -161,13 +170,13 @@ def main() -> None:
     columns = "".join(f"{name + ', ms':<21}" for name in libraries)
     print(f"{'row':<13}{'layer, batch x steps':<34}{columns[:-3]}speed-up GFLOP/s, share of the FMA peak")
     fma = fma_loop()
-    with inference_mode(libraries):
+    with inference_mode(arguments.mode, libraries):
         speedups = {
             workload.name: run_row(workload, peers, fma, arguments)
             for workload in workloads.CPU
-            if workload.name in arguments.rows
+            if workload.name in arguments.rows and (arguments.mode == "inference" or not workload.streaming)
         }
-    if peers:
+    if peers and speedups:
         worst = min(speedups, key=speedups.__getitem__)
         mean = statistics.geometric_mean(speedups.values())
         print(f"Geometric mean {mean:.2f}x the best peer; the lowest row is {worst}, at {speedups[worst]:.2f}x.")

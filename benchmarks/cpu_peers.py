@@ -1,6 +1,6 @@
 """Each library's ways to run a workload on the CPU, with its arguments made beforehand in its own form."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,9 +35,9 @@ class Way(NamedTuple):
 Form = Callable[[int], Way]  # from a thread count
 
 
-def _way(
+def way_of(
     name: str,
-    calls: list[Callable[[], Any]],
+    calls: Sequence[Callable[[], Any]],
     read: Callable[[Any], Any],
     prepare: Callable[[], Any] = nothing,
     honours_lengths: bool = True,
@@ -61,7 +61,7 @@ def rnnkit_forms(job: Job) -> Iterator[Form]:
             calls, read = [partial(net, rk.unpad(x, lengths)) for x, lengths in job.batches], rk.pad
         else:
             calls, read = [partial(net, x) for x, _ in job.batches], np.asarray
-        return _way(f"{threads}t", calls, lambda result: read(result[0]), partial(rk.set_num_threads, threads))
+        return way_of(f"{threads}t", calls, lambda result: read(result[0]), partial(rk.set_num_threads, threads))
 
     yield form
 
@@ -76,7 +76,7 @@ def torch_forms(job: Job) -> Iterator[Form]:
 
     def form(name: str, calls: list[Any], read: Callable[[Any], Any], honours_lengths: bool, threads: int) -> Way:
         prepare = partial(torch.set_num_threads, threads)
-        return _way(f"{threads}t{name}", calls, lambda result: read(result).numpy(), prepare, honours_lengths)
+        return way_of(f"{threads}t{name}", calls, lambda result: read(result).numpy(), prepare, honours_lengths)
 
     calls = [partial(module, x, _public(state) if state else None) for x, _ in batches]
     yield partial(form, " padded" * workload.ragged, calls, lambda result: result[0], not workload.ragged)
@@ -106,7 +106,9 @@ def _onnx_forms(job: Job, load: Callable[[bytes, int], Callable[[Any], Any]]) ->
             for x, lengths in job.batches
         ]
         name = " lengths" if with_lengths else " padded" * workload.ragged
-        return _way(f"{threads}t{name}", calls, lambda result: result[0], nothing, with_lengths or not workload.ragged)
+        return way_of(
+            f"{threads}t{name}", calls, lambda result: result[0], nothing, with_lengths or not workload.ragged
+        )
 
     for with_lengths in (True, False) if workload.ragged else (False,):
         model = twins.onnx_model(job.net, workload.steps or "steps", workload.batch, with_lengths, workload.streaming)
@@ -136,4 +138,9 @@ def openvino_forms(job: Job) -> Iterator[Form]:
 
 
 # By the name of the library's module.
-FORMS = {"rnnkit": rnnkit_forms, "torch": torch_forms, "onnxruntime": onnxruntime_forms, "openvino": openvino_forms}
+FORMS: dict[str, Callable[[Job], Iterator[Form]]] = {
+    "rnnkit": rnnkit_forms,
+    "torch": torch_forms,
+    "onnxruntime": onnxruntime_forms,
+    "openvino": openvino_forms,
+}

@@ -45,6 +45,7 @@ typedef struct {  // one direction of one layer
 } RkPass;
 
 typedef struct RkNetwork RkNetwork;
+typedef struct RkTape RkTape;
 
 // Step t of sequence s is row (offsets ? offsets[s] : s * sequence_stride) + t * step_stride of x, y, cells and resets.
 typedef struct {
@@ -60,7 +61,19 @@ typedef struct {
   void* y;                   // [rows][directions * width of h]; padding becomes 0
   void* cells;               // [rows][directions * width of c], or NULL
   int (*interrupted)(void);  // polled by a long call on the process's main thread; non-zero ends the call
+  const RkTape* tape;        // to record the call on, or NULL
 } RkCall;
+
+typedef struct {  // dense, and shaped as in RkStage; NULL where that has none
+  void *recurrent, *input, *bias, *constants;
+} RkStageGradients;
+
+typedef struct {                   // the gradients of a call's arrays, each shaped as that array
+  const void *y, *cells;           // given, or NULL for zeros
+  void* state[2];                  // given for the final state, and replaced by the initial state's
+  void* x;                         // wanted, or NULL; padding is not written
+  const RkStageGradients* stages;  // wanted, or NULL: [layers][directions][RK_MAX_STAGES]; not written without rows
+} RkGradients;
 
 // How to divide a call. Sequences, longest first, are cut into groups. A task is one group's pass through one
 // direction of one layer, and a team of threads runs a task by splitting its hidden units.
@@ -92,3 +105,14 @@ RkStatus rk_network_prepare(RkNetwork* network, const RkDivision* division);
 // Runs a call on a prepared network, with fewer threads than planned if concurrent calls leave fewer of
 // `thread_limit`. Floating-point modes are left as found.
 RkStatus rk_forward(const RkNetwork* network, const RkCall* call, const RkDivision* division, int thread_limit);
+
+// Room for what the gradients of `call` need, which rk_forward fills. With it, that call drops each output of every
+// layer but the last with probability `dropout`. The network, and the call's lengths, offsets and resets, outlive the
+// tape unchanged. Returns NULL if memory runs out.
+RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double dropout, uint64_t seed);
+void rk_tape_destroy(RkTape* tape);
+
+// Finds the gradients of a recorded call. The tape is only read. `division` divides the time loop, and its
+// input_product serves the gradients of the input and the weights, which up to `threads` threads share.
+RkStatus rk_backward(const RkTape* tape, const RkGradients* gradients, const RkDivision* division, int threads,
+                     int thread_limit);

@@ -63,6 +63,30 @@ RK_INLINE value at_least(value x, value low) { return where(x < low, low, x); }
 RK_INLINE value at_most(value x, value high) { return where(x > high, high, x); }
 #endif
 
+// Loads the first `count` lanes, or all of them, from an address of any alignment. The rest are 0.
+RK_INLINE value load_lanes(const real* source, int count) {
+  value x = {0};
+  if (__builtin_expect(count >= LANES, 1)) {
+    memcpy(&x, source, sizeof x);
+    return x;
+  }
+#if defined(__AVX512F__)
+  x = X86(maskz_loadu)((1u << count) - 1, source);
+#else
+  for (int lane = 0; lane < count; lane++) x[lane] = source[lane];
+#endif
+  return x;
+}
+
+// Stores what will not be read for a long time: past the caches, where one vector fills a cache line.
+RK_INLINE void store_far(value* target, value x) {
+#if defined(__AVX512F__) && !defined(NO_NT)
+  X86(stream)((real*)target, x);
+#else
+  *target = x;
+#endif
+}
+
 // Stores the first `count` lanes, or all of them, at an address of any alignment.
 RK_INLINE void store_lanes(real* target, value x, int count) {
   if (__builtin_expect(count >= LANES, 1)) {

@@ -4,24 +4,31 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from kernels cimport (
+    RK_MAX_STAGES,
     RK_OK,
     RK_OUT_OF_MEMORY,
     RkActivation,
     RkCall,
     RkDivision,
+    RkGradients,
     RkNetwork,
     RkPass,
     RkStage,
+    RkStageGradients,
     RkStatus,
+    RkTape,
     RkVariant,
+    rk_backward,
     rk_forward,
     rk_isa_supported,
     rk_network_create,
     rk_network_destroy,
     rk_network_prepare,
+    rk_tape_create,
+    rk_tape_destroy,
     rk_use_blas,
 )
-from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 import numpy as np
@@ -54,6 +61,12 @@ cdef void* address(array) noexcept:
     return NULL if array is None else cnp.PyArray_DATA(<cnp.ndarray>array)
 
 
+cdef int check(RkStatus status) except -1:
+    if status == RK_OUT_OF_MEMORY:
+        raise MemoryError("out of memory for the call's scratch")
+    return -1 if PyErr_Occurred() else 0
+
+
 cdef RkActivation activation_of(activation):
     return RkActivation(activation.kind, activation.alpha, activation.beta)
 
@@ -65,7 +78,7 @@ cdef class Kernel:
     """
 
     cdef RkNetwork* network
-    cdef list kept  # the arrays and names that the network points to
+    cdef list kept  # what the network points to: for each pass and stage, its equation's name and its arrays
     cdef object dtype, choose
     cdef int type_number, parts
     cdef bint can_step
@@ -108,12 +121,13 @@ cdef class Kernel:
         variant.peepholes, variant.coupled_gates = options.peepholes, options.coupled_gates
         variant.origin_mode = options.origin_mode
         cdef bytes equation
+        self.kept.append([])
         for index, stage in enumerate(stages):
             equation = stage.equation.encode()
             recurrent, input, bias, constants = dense = [
                 None if array is None else np.ascontiguousarray(array, self.dtype) for array in stage[1:]
             ]
-            self.kept += [equation, dense]
+            self.kept[len(self.kept) - 1].append((equation, dense))
             described.stages[index] = RkStage(
                 equation, recurrent.shape[1], recurrent.shape[2], 0 if input is None else input.shape[2],
                 address(recurrent), address(input), address(bias), address(constants),
@@ -138,9 +152,7 @@ cdef class Kernel:
         call.interrupted = interrupted
         with nogil:
             status = rk_forward(self.network, call, &division, thread_limit)
-        if status == RK_OUT_OF_MEMORY:
-            raise MemoryError("out of memory for the call's scratch")
-        return -1 if PyErr_Occurred() else 0
+        return check(status)
 
     cdef object dense(self, array, int type_number, cnp.npy_intp size):
         """`array`, copied only if need be. Its size is checked again, as another thread may have changed it."""
@@ -175,7 +187,9 @@ cdef class Kernel:
         cnp.set_array_base(output, block)
         return output
 
-    def forward(self, x, batch, state, resets, bint batched, bint return_cells, division, int thread_limit):
+    def forward(
+        self, x, batch, state, resets, bint batched, bint return_cells, division, int thread_limit, Tape tape=None
+    ):
         """Takes NumPy arrays whose shapes fit the layer and `batch`, and returns (y, state, cells)."""
         cdef RkCall call
         cdef int part
@@ -187,7 +201,7 @@ cdef class Kernel:
         call.sequence_stride = 1 if batch.layout == "time_major" else call.steps
         x = self.dense(x, self.type_number, call.rows * self.input_width)
         if resets is not None:
-            resets = self.dense(resets, cnp.NPY_BOOL, call.rows)
+            resets = self.dense(resets if tape is None else resets.copy(), cnp.NPY_BOOL, call.rows)
         call.x, call.resets = address(x), <const uint8_t*>address(resets)
         initial = []
         for part in range(0 if state is None else self.parts):
@@ -197,6 +211,8 @@ cdef class Kernel:
         y, cells = self.new_output(x, 0), self.new_output(x, 1) if return_cells else None
         call.y, call.cells = address(y), address(cells)
         final = self.new_state(&call, batched)
+        if tape is not None:
+            tape.start(self, &call, x.shape, (lengths, offsets, resets))
         self.run(&call, self.prepare(division), thread_limit)
         return y, final, cells
 
@@ -240,3 +256,79 @@ cdef class Kernel:
         final = self.new_state(&call, batched)
         self.run(&call, self.step_division, thread_limit)
         return y, (final if self.parts == 2 else (<tuple>final)[0])
+
+
+cdef class Tape:
+    """What one `Kernel.forward` keeps for its gradients, weights included. Any number of threads may use it at once."""
+
+    cdef RkTape* tape
+    cdef Kernel kernel
+    cdef double dropout
+    cdef uint64_t seed
+    cdef cnp.npy_intp sequences, rows
+    cdef object x_shape
+    cdef object kept  # the arrays that the tape points to
+
+    def __init__(self, double dropout, uint64_t seed):
+        self.dropout, self.seed = dropout, seed
+
+    def __dealloc__(self):
+        rk_tape_destroy(self.tape)
+
+    cdef int start(self, Kernel kernel, RkCall* call, x_shape, kept) except -1:
+        self.kernel, self.x_shape, self.kept = kernel, x_shape, kept
+        self.sequences, self.rows = call.sequences, call.rows
+        call.interrupted = interrupted
+        call.tape = self.tape = rk_tape_create(kernel.network, call, self.dropout, self.seed)
+        if not self.tape:
+            raise MemoryError("out of memory for what the gradients need of the call")
+        return 0
+
+    cdef list new_stage_gradients(self, RkStageGradients* pointers, new):
+        passes = []
+        for index, stages in enumerate(self.kernel.kept):
+            passes.append([])
+            for stage, (equation, weights) in enumerate(stages):
+                recurrent, input, bias, constants = arrays = [
+                    None if array is None else new(array.shape, array.dtype) for array in weights
+                ]
+                pointers[<int>index * RK_MAX_STAGES + <int>stage] = RkStageGradients(
+                    address(recurrent), address(input), address(bias), address(constants)
+                )
+                passes[index].append([equation.decode(), *arrays])
+        return passes
+
+    def backward(
+        self, dy, dstate, dcells, bint wants_x, bint wants_weights, int64_t real_rows, division, int threads, int thread_limit
+    ):
+        """Returns the gradients of x, of the initial state, and of each pass's Stage fields; None if unwanted.
+
+        dy, dcells and each part of dstate are NumPy arrays shaped as the call's results, or None for zeros.
+        """
+        cdef Kernel kernel = self.kernel
+        cdef RkGradients gradients
+        cdef RkDivision converted = division._asdict()
+        cdef RkStatus status
+        cdef int part
+        memset(&gradients, 0, sizeof(gradients))
+        dy, dcells = [
+            None if array is None else kernel.dense(array, kernel.type_number, self.rows * kernel.directions * width)
+            for array, width in ((dy, kernel.widths[0]), (dcells, kernel.widths[1]))
+        ]
+        state = []
+        for part in range(kernel.parts):
+            state.append(np.zeros((kernel.passes, self.sequences, kernel.widths[part]), kernel.dtype))
+            if dstate[part] is not None:
+                state[part].reshape(dstate[part].shape)[...] = dstate[part]
+            gradients.state[part] = address(state[part])
+        dx = (np.empty if real_rows == self.rows else np.zeros)(self.x_shape, kernel.dtype) if wants_x else None
+        gradients.y, gradients.cells, gradients.x = address(dy), address(dcells), address(dx)
+        pointers = np.empty(kernel.passes * RK_MAX_STAGES * sizeof(RkStageGradients), np.uint8)
+        weights = None
+        if wants_weights:
+            gradients.stages = <RkStageGradients*>address(pointers)
+            weights = self.new_stage_gradients(<RkStageGradients*>gradients.stages, np.empty if real_rows else np.zeros)
+        with nogil:
+            status = rk_backward(self.tape, &gradients, &converted, threads, thread_limit)
+        check(status)
+        return dx, state, weights

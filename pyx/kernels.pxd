@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -6,6 +6,8 @@ cdef extern from "kernels.h" nogil:
         RK_OK
         RK_OUT_OF_MEMORY
         RK_INTERRUPTED
+
+    enum: RK_MAX_STAGES
 
     ctypedef int RkIsa
     ctypedef int RkProductKind
@@ -34,6 +36,7 @@ cdef extern from "kernels.h" nogil:
         RkVariant variant
 
     ctypedef struct RkNetwork
+    ctypedef struct RkTape
 
     ctypedef struct RkCall:
         int64_t sequences, rows, steps
@@ -47,6 +50,20 @@ cdef extern from "kernels.h" nogil:
         void* y
         void* cells
         int (*interrupted)() noexcept nogil
+        const RkTape* tape
+
+    ctypedef struct RkStageGradients:
+        void* recurrent
+        void* input
+        void* bias
+        void* constants
+
+    ctypedef struct RkGradients:
+        const void* y
+        const void* cells
+        void* state[2]
+        void* x
+        const RkStageGradients* stages
 
     ctypedef struct RkDivision:
         int teams, team_size
@@ -65,3 +82,8 @@ cdef extern from "kernels.h" nogil:
     void rk_network_destroy(RkNetwork* network)
     RkStatus rk_network_prepare(RkNetwork* network, const RkDivision* division)
     RkStatus rk_forward(const RkNetwork* network, const RkCall* call, const RkDivision* division, int thread_limit)
+    RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double dropout, uint64_t seed)
+    void rk_tape_destroy(RkTape* tape)
+    RkStatus rk_backward(
+        const RkTape* tape, const RkGradients* gradients, const RkDivision* division, int threads, int thread_limit
+    )

@@ -13,12 +13,14 @@ from rnnkit.formats.onnx import from_onnx
 from rnnkit.layer import Layer
 from rnnkit.padding import pad, unpad
 from rnnkit.ragged import Ragged
+from rnnkit.training import Gradients
 
 __version__ = "0.1.0"
 __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "Gradients",
     "Layer",
     "Plan",
     "Ragged",

@@ -71,6 +71,15 @@ class LSTM(Layer):
             stages.append(Stage("projection", weights["weight_hr"][None]))
         return stages
 
+    @staticmethod
+    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
+        gradients = _gate_gradients(config, stages[:1])
+        if config.proj_size:
+            gradients["weight_hr"] = stages[1].recurrent[0]
+        if stages[0].constants is not None:
+            gradients["weight_ch"] = stages[0].constants.reshape(-1)
+        return gradients
+
 
 class GRU(Layer):
     """Gated recurrent unit. The defaults give PyTorch's equations, parameter names, shapes and initialisation.
@@ -130,6 +139,13 @@ class GRU(Layer):
             Stage("gru_candidate", recurrent[2:], input[2:], bias[2:]),
         ]
 
+    @staticmethod
+    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
+        gradients = _gate_gradients(config, stages)
+        if config.bias and stages[0].constants is not None:
+            gradients["bias_hh"][2 * config.hidden_size :] = stages[0].constants[0]
+        return gradients
+
 
 class RNN(Layer):
     """Elman's recurrent layer, with PyTorch's parameter names, shapes and initialisation."""
@@ -154,6 +170,10 @@ class RNN(Layer):
     def _stages(config: Config, weights: Weights) -> list[Stage]:
         recurrent, input, input_bias, recurrent_bias = _by_gate(weights, gates=1)
         return [Stage("rnn", recurrent, input, input_bias + recurrent_bias)]
+
+    @staticmethod
+    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
+        return _gate_gradients(config, stages)
 
 
 def _cell_options(options: dict[str, Any], flags: dict[str, Any], **roles: tuple[str, Any]) -> tuple[CellOptions, ...]:
@@ -182,3 +202,15 @@ def _by_gate(weights: Weights, gates: int) -> tuple[NDArray[Any], ...]:
         array.reshape(gates, rows // gates, *array.shape[1:])
         for array in (weights["weight_hh"], weights["weight_ih"], *biases)
     )
+
+
+def _gate_gradients(config: Config, stages: list[Stage]) -> dict[str, NDArray[Any]]:
+    """The gradients of the parameters of `_gate_shapes`, from those of the stages that hold the gates, in order."""
+
+    def joined(field: str) -> NDArray[Any]:
+        blocks = [getattr(stage, field) for stage in stages]
+        gates: NDArray[Any] = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+        return gates.reshape(-1, *gates.shape[2:])
+
+    gradients = {"weight_ih": joined("input"), "weight_hh": joined("recurrent")}
+    return gradients | {"bias_ih": joined("bias"), "bias_hh": joined("bias").copy()} if config.bias else gradients

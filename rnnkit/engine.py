@@ -1,10 +1,11 @@
 """What a layer asks of the code that runs it on one device."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
-from rnnkit.network import Network
+from rnnkit.network import Network, Stage
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,33 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Release what the engine holds. A later call acquires it again."""
+
+
+class Dropout(NamedTuple):
+    probability: float  # of each output of every layer but the last
+    key: int  # 64 bits that decide the mask
+
+
+class Derivatives(NamedTuple):
+    x: Array | None
+    state: list[Array]  # each [layers * directions, batch, width]
+    passes: list[list[Stage]] | None  # for each layer and direction, its stages with gradients in place of weights
+
+
+class Recording(Protocol):
+    """Takes the results' checked gradients, None for zeros, and whether those of x and the weights are wanted."""
+
+    def __call__(
+        self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
+    ) -> Derivatives: ...
+
+
+@runtime_checkable
+class Recorder(Protocol):
+    """An engine that can also find gradients."""
+
+    def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
+        """`forward` with dropout. The recording depends on nothing that the caller or `load` can change."""
 
 
 def engine_for(network: Network) -> Engine:

@@ -8,13 +8,14 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from rnnkit import checks, default_state, parameters
-from rnnkit.call import Result, sequence_call, step_call
+from rnnkit.call import Call, Result, sequence_call, step_call
 from rnnkit.default_state import DefaultState
-from rnnkit.engine import Plan, engine_for
+from rnnkit.engine import Plan, Recorder, engine_for
 from rnnkit.network import Config, Network, Stage, Weights, suffix
 from rnnkit.options import COMMON_DEFAULTS
 from rnnkit.parameters import Shapes
 from rnnkit.ragged import Ragged
+from rnnkit.training import Backward, dropout_of
 
 PICKLE_FORMAT = 2
 
@@ -52,6 +53,11 @@ class Layer(ABC):
     def _stages(config: Config, weights: Weights) -> list[Stage]:
         """Those parameters as the stages of one step."""
 
+    @staticmethod
+    @abstractmethod
+    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
+        """Those parameters' gradients, from stages that hold their own gradients."""
+
     @classmethod
     def from_state_dict(cls, weights: Any, /, **options: Any) -> Self:
         """`cls(**options)` with these weights."""
@@ -77,6 +83,33 @@ class Layer(ABC):
         y has the same form. The state is h, or (h, c) for an LSTM, each [layers * directions, batch, width].
         `resets` has a boolean for each step of x: True starts a new episode there, from zero state.
         """
+        return _public_result(x, self._engine.forward(self._sequence_call(x, state, lengths, resets, return_cells)))
+
+    def vjp(
+        self,
+        x: Any,
+        state: Any = None,
+        lengths: Any = None,
+        resets: Any = None,
+        return_cells: bool = False,
+        training: bool = True,
+        seed: int | None = None,
+    ) -> tuple[Any, Backward]:
+        """Run whole sequences as a call does, and return (its results, backward).
+
+        `backward(dy=None, dstate=None, dcells=None, wrt=("x", "state", "params"))` takes the results' gradients and
+        returns those of the arguments and parameters. With `training`, dropout applies, from a new mask unless seeded.
+        """
+        if not isinstance(self._engine, Recorder):
+            raise NotImplementedError(
+                f"vjp: expected a layer on the CPU, as gradients run on the CPU only, got one on "
+                f'{self._config.device}; see net.to("cpu")'
+            )
+        call = self._sequence_call(x, state, lengths, resets, return_cells)
+        result, recording = self._engine.record(call, dropout_of(self._config, training, seed))
+        return _public_result(x, result), Backward(self._config, self._parameter_gradients, x, call, recording)
+
+    def _sequence_call(self, x: Any, state: Any, lengths: Any, resets: Any, return_cells: bool) -> Call:
         if (
             return_cells is not False
             and checks.flag("return_cells", return_cells)
@@ -84,11 +117,7 @@ class Layer(ABC):
         ):
             raise ValueError(f"return_cells: expected False, as a {type(self).__name__} has no cell state, got True")
         call = sequence_call(self._config, x, state, lengths, resets, bool(return_cells))
-        result = self._engine.forward(default_state.applied(self._default_state, call))
-        y, cells = result.y, result.cells
-        if isinstance(x, Ragged):
-            y, cells = x.with_data(y), x.with_data(cells) if return_cells else None
-        return (y, _public_state(result), cells) if return_cells else (y, _public_state(result))
+        return default_state.applied(self._default_state, call)
 
     def step(self, x: Any, state: Any = None, resets: Any = None) -> tuple[Any, Any]:
         """Run one step x [batch, input] or [input], and return (y, state)."""
@@ -191,6 +220,13 @@ class Layer(ABC):
             if self._options.get(name, default) != default
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def _public_result(x: Any, result: Result) -> tuple[Any, ...]:
+    y, cells = result.y, result.cells
+    if isinstance(x, Ragged):
+        y, cells = x.with_data(y), None if cells is None else x.with_data(cells)
+    return (y, _public_state(result)) if cells is None else (y, _public_state(result), cells)
 
 
 def _public_state(result: Result) -> Any:

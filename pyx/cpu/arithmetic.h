@@ -20,6 +20,7 @@ typedef struct {
   int gates, units, depth;
   int panels, panel_vectors;
   const char* source;  // [gates][units][depth]
+  ptrdiff_t transposed_stride;  // if not 0, there is one gate, and source is [depth][units] with rows this far apart
   const char* bias;    // [columns]
   const char* packed[RK_PRODUCT_KINDS];
 } Matrix;
@@ -27,12 +28,24 @@ typedef struct {
 static inline int panel_columns(const Matrix* matrix) { return matrix->panel_vectors * matrix->lanes; }
 static inline int panel_units(const Matrix* matrix) { return panel_columns(matrix) / matrix->gates; }
 
+static inline ptrdiff_t panels_size(const Matrix* matrix, int panels) {
+  return (ptrdiff_t)panels * panel_columns(matrix) * matrix->element_size;
+}
+
 // The `depth` weights of a column, or NULL if it is filling.
 static inline const void* source_column(const Matrix* matrix, int64_t column) {
   const int64_t vector = column / matrix->lanes, gate = vector % matrix->gates;
   const int64_t unit = vector / matrix->gates * matrix->lanes + column % matrix->lanes;
   return unit < matrix->units ? matrix->source + (gate * matrix->units + unit) * matrix->depth * matrix->element_size
                               : NULL;
+}
+
+// One weight of a source in either layout, or NULL if its column is filling.
+static inline const void* source_weight(const Matrix* matrix, int64_t column, int64_t k) {
+  if (matrix->transposed_stride)
+    return column < matrix->units ? matrix->source + k * matrix->transposed_stride + column * matrix->element_size : NULL;
+  const char* weights = source_column(matrix, column);
+  return weights ? weights + k * matrix->element_size : NULL;
 }
 
 typedef struct {  // out = operand * panels [first, last) + bias
@@ -50,12 +63,33 @@ typedef struct {  // out = operand * panels [first, last) + bias
 typedef struct {
   size_t (*packed_size)(const Matrix* matrix);
   void (*pack)(const Matrix* matrix, char* packed);
+  void (*pack_transposed)(const Matrix* matrix, int first, int last, char* packed);  // those panels only
   void (*multiply)(const Multiplication* job);
   // These three only if the product cannot read plain rows. An operand holds a whole number of ROW_TILEs.
   size_t (*converted_row_size)(int depth);
   void (*convert)(char* operand, int index, const void* row, int depth);
   void (*use_on_thread)(bool on);
 } Product;
+
+// Gives a job whose operand is plain rows the form that the product reads, in `buffer` if that is another.
+static inline void convert_operand(const Product* product, Multiplication* job, char* buffer) {
+  if (!product->convert) return;
+  for (int i = 0; i < job->rows; i++)
+    product->convert(buffer, i, job->operand + i * job->operand_stride, job->matrix->depth);
+  job->operand = buffer;
+}
+
+static inline size_t operand_row_size(const Product* product, const Matrix* matrix) {
+  return product->convert ? product->converted_row_size(matrix->depth)
+                          : (size_t)row_stride((int64_t)matrix->depth * matrix->element_size);
+}
+
+// For an operand whose lines other cores hold: asks for the first rows all at once.
+static inline void prefetch_operand(const Multiplication* job) {
+  for (int i = 0; i < smaller(job->rows, 8); i++)
+    for (ptrdiff_t at = 0; at < (ptrdiff_t)job->matrix->depth * job->matrix->element_size; at += CACHE_LINE)
+      __builtin_prefetch(job->operand + i * job->operand_stride + at);
+}
 
 typedef struct {  // a stage's equation over `rows` sequences and the units [first_unit, last_unit)
   const RkVariant* variant;
@@ -71,16 +105,41 @@ typedef struct {  // a stage's equation over `rows` sequences and the units [fir
   ptrdiff_t y_stride, cells_stride;
 } Span;
 
+typedef struct {  // the gradient of such a span
+  const RkVariant* variant;
+  int rows, first_unit, last_unit, units;
+  const char *kept, *h;  // rows of the tape
+  ptrdiff_t kept_stride, h_stride;
+  const char* constants;
+  bool has_constants;  // otherwise their gradient is not stored
+  const char* d_out;   // these three are [rows][units], in whole vectors
+  char *d_h, *d_carry;
+  ptrdiff_t state_stride;
+  char* deltas;  // [rows][recurrent gates, then input gates if they differ, then constants][units]
+  ptrdiff_t delta_stride;
+  int64_t rows_ahead;  // of the tape and the deltas: where the next step's span is, to prefetch it
+} BackwardSpan;
+
 typedef struct {
   const char* name;
   int gates, constants;
   void (*apply)(const Span* span);
+  int kept;  // numbers on the tape for each unit
+  bool reads_h, reads_apart;
+  void (*record)(const Span* span, char* tape, ptrdiff_t stride);  // before `apply`
+  void (*differentiate)(const BackwardSpan* span);
 } Equation;
 
 typedef struct {
   int lanes;
   const Equation* equations;  // ends with a NULL name
   const Product* vector_product;
+  // target [count] += each row of source [rows][count]
+  void (*add_rows)(char* target, const char* source, ptrdiff_t stride, int rows, int count);
+  // target [columns][rows] = source [rows][columns]. It reads and writes whole vectors; the target is aligned.
+  void (*transpose)(char* target, ptrdiff_t target_stride, const char* source, ptrdiff_t stride, int rows, int columns);
+  // Zeros each of the elements [first, last) with that probability, as `key` decides, and scales the others up.
+  void (*drop)(char* row, int first, int last, uint64_t key, double probability);
 } Arithmetic;
 
 extern const Product blas_product, tile_product;

@@ -27,6 +27,18 @@ static void pack(const Matrix* matrix, char* packed) {
   }
 }
 
+static void pack_transposed(const Matrix* matrix, int first, int last, char* packed) {
+  const int64_t depth = matrix->depth, stride = matrix->transposed_stride;
+#define PACK(real)                                                                                        \
+  for (int64_t start = 0; start < depth; start += 16) /* a cache line of each column at a time */         \
+    for (int64_t column = first * panel_columns(matrix); column < last * panel_columns(matrix); column++) \
+      for (int64_t k = start; k < smaller(start + 16, depth); k++)                                        \
+  ((real*)packed)[column * depth + k] =                                                                   \
+      column < matrix->units ? ((const real*)(matrix->source + k * stride))[column] : 0
+  if (matrix->element_size == sizeof(float)) PACK(float);
+  else PACK(double);
+}
+
 static void multiply(const Multiplication* job) {
   const Matrix* matrix = job->matrix;
   const int size = matrix->element_size, depth = matrix->depth;
@@ -43,4 +55,5 @@ static void multiply(const Multiplication* job) {
   else MULTIPLY(dgemm, dgemv);
 }
 
-const Product blas_product = {.packed_size = packed_size, .pack = pack, .multiply = multiply};
+const Product blas_product = {
+    .packed_size = packed_size, .pack = pack, .pack_transposed = pack_transposed, .multiply = multiply};

@@ -19,10 +19,6 @@ typedef struct {
   atomic_bool cancelled;
 } Forward;
 
-static size_t state_size(const RkNetwork* network, int part) {
-  return (size_t)(part ? c_width(network->passes) : h_width(network->passes)) * network->element_size;
-}
-
 static void zero_padding(const Forward* forward, int64_t first, int64_t last, int every) {
   const RkCall* call = forward->call;
   char* const outputs[] = {call->y, call->cells};
@@ -70,6 +66,8 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
       .cells = call->cells && !above ? (char*)call->cells + direction * state_size(network, 1) : NULL,
       .progress = &forward->progress[number],
       .below = layer ? &forward->progress[number - direction - per_layer] : NULL,
+      .track = call->tape ? &call->tape->tracks[pass] : NULL,
+      .position = bounds[0],
   };
   for (int part = 0; part < 2 && call->final[part]; part++) {
     const size_t at = pass * call->sequences * state_size(network, part);
@@ -88,13 +86,12 @@ static void work(void* context, int thread, int threads) {
   const RkDivision* division = forward->division;
   const int size = smaller(forward->team_size, threads), team = thread / size, teams = threads / size;
   if (team >= teams) return;
-  const bool uses_tiles = division->input_product == RK_TILE_PRODUCT || division->recurrent_product == RK_TILE_PRODUCT;
   Member member = {
       .rank = thread % size,
       .size = size,
       .arrivals = forward->arrivals + team * size,
       .cancelled = &forward->cancelled,
-      .product = uses_tiles ? forward->network->products[RK_TILE_PRODUCT] : NULL,
+      .product = product_to_set_up(forward->network, division),
       .interrupted = thread ? NULL : forward->call->interrupted,
   };
   Workspace workspace = member_workspace(&forward->sizes, &member, forward->team_scratch + team * forward->sizes.team);

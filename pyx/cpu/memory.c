@@ -22,10 +22,10 @@ typedef struct {
   _Alignas(ALIGNMENT) char bytes[];
 } Scratch;
 
-static _Atomic(Scratch*) kept;
+static _Atomic(Scratch*) kept_scratch, kept_tape;
 
-void* borrow_scratch(size_t size) {
-  Scratch* scratch = atomic_exchange(&kept, NULL);
+static void* borrow(_Atomic(Scratch*)* kept, size_t size) {
+  Scratch* scratch = atomic_exchange(kept, NULL);
   if (!scratch || scratch->size < size) {
     free(scratch);
     if (!(scratch = allocate(sizeof(Scratch) + size))) return NULL;
@@ -34,7 +34,12 @@ void* borrow_scratch(size_t size) {
   return scratch->bytes;
 }
 
-void return_scratch(void* bytes) {
+static void give_back(_Atomic(Scratch*)* kept, void* bytes) {
   Scratch* scratch = (Scratch*)((char*)bytes - offsetof(Scratch, bytes));
-  free(scratch->size <= KEPT_SCRATCH_LIMIT ? atomic_exchange(&kept, scratch) : scratch);
+  free(scratch->size <= KEPT_SCRATCH_LIMIT ? atomic_exchange(kept, scratch) : scratch);
 }
+
+void* borrow_scratch(size_t size) { return borrow(&kept_scratch, size); }
+void return_scratch(void* scratch) { give_back(&kept_scratch, scratch); }
+void* borrow_tape(size_t size) { return borrow(&kept_tape, size); }
+void return_tape(void* tape) { give_back(&kept_tape, tape); }

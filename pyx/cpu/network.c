@@ -26,7 +26,7 @@ static bool build_stage(Stage* stage, const RkStage* given, const Arithmetic* ar
       .element_size = element_size, .lanes = arithmetic->lanes, .gates = equation->gates, .units = given->units};
   matrix.panel_vectors = 4 - 4 % equation->gates;
   matrix.panels = divide_up(given->units, panel_units(&matrix));
-  stage->equation = equation;
+  stage->equation = equation, stage->has_constants = given->constants;
   stage->bias = interleaved(&matrix, given->bias, equation->gates);
   stage->constants = interleaved(&matrix, given->constants, equation->constants);
   matrix.source = given->recurrent, matrix.depth = given->recurrent_depth;
@@ -41,6 +41,7 @@ RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int direct
   if (!network) return NULL;
   const Arithmetic* arithmetic = arithmetic_for(isa, element_size);
   network->element_size = element_size, network->layers = layers, network->directions = directions;
+  network->arithmetic = arithmetic;
   network->products[RK_BLAS_PRODUCT] = &blas_product;
   network->products[RK_VECTOR_PRODUCT] = arithmetic->vector_product;
   network->products[RK_TILE_PRODUCT] = tile_product_for(isa);

@@ -8,6 +8,7 @@ typedef struct {
   const Equation* equation;
   Matrix matrices[ROLES];  // of the same columns; the input's has depth 0 if the stage takes none
   char *bias, *constants;
+  bool has_constants;  // otherwise they are zeros
 } Stage;
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
 
 struct RkNetwork {
   int element_size, layers, directions;
+  const Arithmetic* arithmetic;
   const Product* products[RK_PRODUCT_KINDS];
   char* packed[ROLES][RK_PRODUCT_KINDS];  // the blocks that the matrices point into
   Pass passes[];                          // [layers][directions]
@@ -28,3 +30,14 @@ static inline const Matrix* first_matrix(const Pass* pass) { return &pass->stage
 static inline int h_width(const Pass* pass) { return first_matrix(pass)->depth; }
 static inline int c_width(const Pass* pass) { return first_matrix(pass)->units; }
 static inline int input_width(const Pass* pass) { return pass->stages[0].matrices[INPUT].depth; }
+
+// The bytes of one sequence's h (part 0) or c (part 1) in one pass.
+static inline size_t state_size(const RkNetwork* network, int part) {
+  return (size_t)(part ? c_width(network->passes) : h_width(network->passes)) * network->element_size;
+}
+
+// The product that a division needs its threads set up for, or NULL.
+static inline const Product* product_to_set_up(const RkNetwork* network, const RkDivision* division) {
+  const bool uses_tiles = division->input_product == RK_TILE_PRODUCT || division->recurrent_product == RK_TILE_PRODUCT;
+  return uses_tiles ? network->products[RK_TILE_PRODUCT] : NULL;
+}

@@ -20,19 +20,9 @@ typedef struct {
   bool inputs_ready;  // otherwise the input is multiplied block by block too
 } Step;
 
-static int64_t row_at(const Task* task, const Sequence* sequence, int64_t step) {
-  return sequence->start + (task->pass->reverse ? sequence->length - 1 - step : step) * task->call->step_stride;
-}
-
 static int running_at(const Task* task, int running_before, int64_t step) {
   while (running_before && task->sequences[running_before - 1].length <= step) running_before--;
   return running_before;
-}
-
-// A reset at time t cuts between t - 1 and t, whichever way the pass runs.
-static bool starts_afresh(const Task* task, const Sequence* sequence, int64_t step) {
-  if (!task->call->resets || (task->pass->reverse && step == 0)) return false;
-  return task->call->resets[row_at(task, sequence, task->pass->reverse ? step - 1 : step)];
 }
 
 typedef enum { LOAD, STORE, CLEAR } Transfer;
@@ -52,10 +42,6 @@ static void transfer_state(const Loop* loop, int slot, Transfer transfer) {
     else if (transfer == STORE) memcpy(task->final[part] + at, own, size);
     else memset(own, 0, size);
   }
-}
-
-static ptrdiff_t panels_size(const Matrix* matrix, int panels) {
-  return (ptrdiff_t)panels * panel_columns(matrix) * matrix->element_size;
 }
 
 static void multiply_input(const Loop* loop, int stage, int first, int last, bool backwards, int rows,
@@ -114,15 +100,8 @@ static const Product* recurrent_product(const Loop* loop, const Step* step, int 
   const Product* product = task->network->products[kind];
   job->operand = stage ? workspace->between : workspace->h[workspace->current];
   job->operand_stride = workspace->state_stride;
-  if (product->convert) {
-    for (int i = 0; i < step->rows; i++)
-      product->convert(workspace->operand, i, job->operand + i * job->operand_stride, job->matrix->depth);
-    job->operand = workspace->operand;
-  } else if (loop->member->size > 1) {  // other cores hold these lines: ask for them all at once
-    for (int i = 0; i < smaller(step->rows, 8); i++)
-      for (ptrdiff_t at = 0; at < job->matrix->depth * loop->element_size; at += CACHE_LINE)
-        __builtin_prefetch(job->operand + i * job->operand_stride + at);
-  }
+  if (loop->member->size > 1 && !product->convert) prefetch_operand(job);
+  convert_operand(product, job, workspace->operand);
   return product;
 }
 
@@ -175,8 +154,36 @@ static void run_stage(const Loop* loop, const Step* step, int index) {
                    panels_size(matrix, job.first - slice->first);
     else multiply_input(loop, index, job.first, job.last, job.backwards, step->rows, span.input_stride);
     if (product) product->multiply(&job);
+    if (task->track) {
+      const ptrdiff_t stride = task->track->kept_stride[index];
+      stage->equation->record(&span, task->track->kept[index] + tape_row(task, step->index) * stride, stride);
+    }
     stage->equation->apply(&span);
   }
+}
+
+// Copies a stage's operands to the tape: each member some of the rows.
+static void record_operands(const Loop* loop, const Step* step, int stage) {
+  const Task* task = loop->task;
+  const Workspace* workspace = loop->workspace;
+  const char* operand = stage ? workspace->between : workspace->h[workspace->current];
+  const size_t size = task->pass->stages[stage].matrices[RECURRENT].depth * loop->element_size;
+  for (int slot = loop->member->rank; slot < step->rows; slot += loop->member->size) {
+    char* row = task->track->operands + (tape_row(task, step->index) + slot) * task->track->operand_stride;
+    memcpy(row + operand_column(task->pass, stage) * loop->element_size, operand + slot * workspace->state_stride,
+           size);
+    if (!stage) memcpy(row + size, task->x + workspace->rows[step->chunk_row + slot] * loop->x_stride, loop->x_stride);
+  }
+}
+
+// Only the copy for the layer above is dropped, and never the state.
+static void drop_outputs(const Loop* loop, const Step* step) {
+  const Task* task = loop->task;
+  const Slice* slice = &loop->slices[task->pass->stage_count - 1];
+  for (int slot = 0; slot < step->rows; slot++)
+    drop_units(task->network, task->track, &task->sequences[slot], step->index,
+               task->y + loop->workspace->rows[step->chunk_row + slot] * loop->y_stride, slice->first_unit,
+               slice->last_unit);
 }
 
 // Returns the number of sequences that go on.
@@ -186,7 +193,9 @@ static int run_step(const Loop* loop, const Step* step) {
     if (stage) arrive(loop->member);
     wait_for_team(loop->member);
     run_stage(loop, step, stage);
+    if (task->track) record_operands(loop, step, stage);
   }
+  if (task->track && task->track->dropout) drop_outputs(loop, step);
   loop->workspace->current ^= 1;
   const int running = running_at(task, step->rows, step->index + 1);
   for (int slot = 0; task->call->resets && slot < running; slot++)

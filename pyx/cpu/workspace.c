@@ -1,5 +1,7 @@
 #include "workspace.h"
 
+#include "memory.h"
+
 // Members never write to the same cache line of the state.
 static int panels_per_line(const Matrix* matrix) {
   return divide_up(CACHE_LINE, panel_units(matrix) * matrix->element_size);
@@ -10,11 +12,6 @@ Slice member_slice(const Matrix* matrix, const Member* member) {
   const int first = smaller(divide_up(grains * member->rank, member->size) * grain, matrix->panels);
   const int last = smaller(divide_up(grains * (member->rank + 1), member->size) * grain, matrix->panels);
   return (Slice){first, last, smaller(first * units, matrix->units), smaller(last * units, matrix->units)};
-}
-
-static size_t operand_row_size(const Product* product, const Matrix* matrix) {
-  return product->convert ? product->converted_row_size(matrix->depth)
-                          : (size_t)row_stride((int64_t)matrix->depth * matrix->element_size);
 }
 
 ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences,
@@ -42,8 +39,6 @@ ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const R
                team_size * (sizes.x + sizes.operand + sizes.zeros + sizes.rows);
   return sizes;
 }
-
-static void* take(char** next, size_t size) { return (*next += size) - size; }
 
 Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* next) {
   Workspace workspace = {.chunk_rows = sizes->chunk_rows, .state_stride = sizes->state_stride};

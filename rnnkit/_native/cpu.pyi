@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,5 +22,21 @@ class Kernel:
         return_cells: bool,
         division: Division,
         thread_limit: int,
+        tape: Tape | None = None,
     ) -> tuple[NDArray[Any], tuple[NDArray[Any], ...], NDArray[Any] | None]: ...
     def step(self, x: Any, state: Any) -> tuple[Any, Any] | None: ...
+
+class Tape:
+    def __init__(self, dropout: float, seed: int) -> None: ...
+    def backward(
+        self,
+        dy: NDArray[Any] | None,
+        dstate: Sequence[NDArray[Any] | None],
+        dcells: NDArray[Any] | None,
+        wants_x: bool,
+        wants_weights: bool,
+        real_rows: int,
+        division: Division,
+        threads: int,
+        thread_limit: int,
+    ) -> tuple[NDArray[Any] | None, list[NDArray[Any]], list[list[list[Any]]] | None]: ...

@@ -3,14 +3,15 @@
 from typing import Any, NamedTuple
 
 from rnnkit import arrays
-from rnnkit._native.cpu import Kernel
+from rnnkit._native.cpu import Kernel, Tape
 from rnnkit.batch import Batch
 from rnnkit.call import Call, Result
 from rnnkit.cpu import blas, isa
 from rnnkit.cpu.division import Division, Product
+from rnnkit.cpu.gradients import CpuRecording
 from rnnkit.cpu.planner import Planner
 from rnnkit.cpu.threads import get_num_threads
-from rnnkit.engine import Plan
+from rnnkit.engine import Dropout, Plan, Recording
 from rnnkit.network import Network
 
 
@@ -21,9 +22,14 @@ class _Loaded(NamedTuple):
     kernel: Kernel
 
     def division(self, batch: Batch, threads: int) -> Division:
-        if batch.lengths is None or batch.offsets is not None:
-            return self.planner.choose(batch.size, batch.steps, batch.rows, threads)
-        return self.planner.choose(batch.size, int(batch.lengths.max(initial=0)), int(batch.lengths.sum()), threads)
+        return self.planner.choose(*_extent(batch), threads)
+
+
+def _extent(batch: Batch) -> tuple[int, int, int]:
+    """The sequences, the longest length, and the rows that are not padding."""
+    if batch.lengths is None or batch.offsets is not None:
+        return batch.size, batch.steps, batch.rows
+    return batch.size, int(batch.lengths.max(initial=0)), int(batch.lengths.sum())
 
 
 class CpuEngine:
@@ -43,8 +49,15 @@ class CpuEngine:
         return loaded
 
     def forward(self, call: Call) -> Result:
-        loaded, threads = self._current(), get_num_threads()
-        x = arrays.to_numpy(call.x)
+        return self._run(self._current(), call, None)
+
+    def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
+        loaded, tape = self._current(), Tape(*dropout)
+        return self._run(loaded, call, tape), CpuRecording(tape, loaded.planner, _extent(call.batch))
+
+    @staticmethod
+    def _run(loaded: _Loaded, call: Call, tape: Tape | None) -> Result:
+        x, threads = arrays.to_numpy(call.x), get_num_threads()
         y, state, cells = loaded.kernel.forward(
             x,
             call.batch,
@@ -54,6 +67,7 @@ class CpuEngine:
             call.return_cells,
             loaded.division(call.batch, threads),
             threads,
+            tape,
         )
         if x is call.x:
             return Result(y, state, cells)

@@ -1,5 +1,24 @@
 // setup.py compiles this file once for each instruction set and precision, and names the result in RK_ARITHMETIC.
+#include "backward.h"
 #include "equations.h"
 #include "product.h"
+#include "rows.h"
 
-const Arithmetic RK_ARITHMETIC = {.lanes = LANES, .equations = equations, .vector_product = &vector_product};
+#define LIST(id, gate_count, takes_input, constant_count, h, uses_carry) \
+  {.name = #id,                                                          \
+   .gates = gate_count,                                                  \
+   .constants = constant_count,                                          \
+   .apply = apply_##id,                                                  \
+   .kept = takes_input * KEPT(gate_count, id##_reads_apart, uses_carry), \
+   .reads_h = h,                                                         \
+   .reads_apart = id##_reads_apart,                                      \
+   .record = record_##id,                                                \
+   .differentiate = differentiate_##id},
+static const Equation equations[] = {FOR_EACH_EQUATION(LIST){0}};
+
+const Arithmetic RK_ARITHMETIC = {.lanes = LANES,
+                                  .equations = equations,
+                                  .vector_product = &vector_product,
+                                  .add_rows = add_rows,
+                                  .transpose = transpose,
+                                  .drop = drop};

@@ -62,13 +62,30 @@ RK_INLINE void apply_with(Signature equation, const CellOptions* options, const 
 RK_INLINE Activation activation_of(RkActivation f) { return (Activation){f.kind, f.alpha, f.beta}; }
 
 // The usual activations get loops of their own, with every choice of function made at compile time.
+RK_INLINE bool is_usual(const RkVariant* variant) {
+  return variant->gate.kind == SIGMOID && variant->candidate.kind == TANH && variant->cell.kind == TANH &&
+         !variant->clip;
+}
+
+RK_INLINE CellOptions usual_options(const RkVariant* variant) {
+  return (CellOptions){.gate.kind = SIGMOID,
+                       .candidate.kind = TANH,
+                       .cell.kind = TANH,
+                       .peepholes = variant->peepholes,
+                       .coupled_gates = variant->coupled_gates,
+                       .origin_mode = variant->origin_mode};
+}
+
+RK_INLINE CellOptions any_options(const RkVariant* variant) {
+  CellOptions options = usual_options(variant);
+  options.gate = activation_of(variant->gate), options.candidate = activation_of(variant->candidate);
+  options.cell = activation_of(variant->cell), options.clipped = variant->clip, options.clip = variant->clip;
+  return options;
+}
+
 RK_INLINE void apply(Signature equation, const Span* span) {
-  const RkVariant* variant = span->variant;
-  CellOptions options = {
-      .peepholes = variant->peepholes, .coupled_gates = variant->coupled_gates, .origin_mode = variant->origin_mode};
-  if (variant->gate.kind == SIGMOID && variant->candidate.kind == TANH && variant->cell.kind == TANH &&
-      !variant->clip) {
-    options.gate.kind = SIGMOID, options.candidate.kind = options.cell.kind = TANH;
+  if (is_usual(span->variant)) {
+    CellOptions options = usual_options(span->variant);
     if (options.peepholes || options.coupled_gates) {
       apply_with(equation, &options, span, MAX_WAYS);
     } else {
@@ -77,16 +94,13 @@ RK_INLINE void apply(Signature equation, const Span* span) {
     }
     return;
   }
-  options.gate = activation_of(variant->gate), options.candidate = activation_of(variant->candidate);
-  options.cell = activation_of(variant->cell), options.clipped = variant->clip, options.clip = variant->clip;
+  const CellOptions options = any_options(span->variant);
   apply_with(equation, &options, span, 1);
 }
 
-#define DEFINE(name, gates, takes_input, constants, reads_h, uses_carry)                          \
-  static void apply_##name(const Span* span) {                                                    \
-    apply((Signature){name##_forward, gates, constants, takes_input, reads_h, uses_carry}, span); \
-  }
-FOR_EACH_EQUATION(DEFINE)
+#define SIGNATURE(name, gates, takes_input, constants, reads_h, uses_carry) \
+  (Signature) { name##_forward, gates, constants, takes_input, reads_h, uses_carry }
 
-#define LIST(name, gates, takes_input, constants, ...) {#name, gates, constants, apply_##name},
-static const Equation equations[] = {FOR_EACH_EQUATION(LIST){0}};
+#define DEFINE(name, ...) \
+  static void apply_##name(const Span* span) { apply(SIGNATURE(name, __VA_ARGS__), span); }
+FOR_EACH_EQUATION(DEFINE)

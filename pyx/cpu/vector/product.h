@@ -33,6 +33,16 @@ static void pack(const Matrix* matrix, char* packed) {
   }
 }
 
+static void pack_transposed(const Matrix* matrix, int first, int last, char* packed) {
+  const ptrdiff_t vectors = matrix->panel_vectors, depth = matrix->depth, stride = matrix->transposed_stride;
+  for (ptrdiff_t start = 0; start < depth; start += 8)  // a few rows at a time: each is read as one stream
+    for (ptrdiff_t panel = first; panel < last; panel++)
+      for (ptrdiff_t k = start; k < smaller(start + 8, depth); k++)
+        for (ptrdiff_t v = 0, unit = panel * vectors * LANES; v < vectors; v++, unit += LANES)
+          ((value*)packed)[(panel * depth + k) * vectors + v] =
+              load_lanes((const real*)(matrix->source + k * stride) + unit, larger(matrix->units - unit, 0));
+}
+
 typedef struct {  // out = base + operand * weights, for one panel and at most BLOCK_DEPTH terms
   int depth;
   const value* weights;
@@ -139,4 +149,5 @@ static void multiply(const Multiplication* job) {
   else multiply_panels(3, job);
 }
 
-static const Product vector_product = {.packed_size = packed_size, .pack = pack, .multiply = multiply};
+static const Product vector_product = {
+    .packed_size = packed_size, .pack = pack, .pack_transposed = pack_transposed, .multiply = multiply};

@@ -38,20 +38,29 @@ RK_INLINE __m512i take_part(__m512* rest) {
 // one that is zero NaN. They count as zero here, and add_huge_terms makes up for them. Weights are never so large.
 static const float HUGE_TERM = 0x1p127f;
 
+RK_INLINE __m512 load_first(const void* terms, int count) {
+  return _mm512_maskz_loadu_ps(count >= 16 ? 0xffff : (1u << larger(count, 0)) - 1, terms);
+}
+
 RK_INLINE __m512 load_terms(const float* terms, int count, __mmask16* huge) {
-  const __m512 x = _mm512_maskz_loadu_ps(count >= 16 ? 0xffff : (1u << larger(count, 0)) - 1, terms);
+  const __m512 x = load_first(terms, count);
   const __mmask16 lanes = _mm512_cmp_ps_mask(_mm512_abs_ps(x), _mm512_set1_ps(HUGE_TERM), _CMP_GE_OQ);
   *huge |= lanes;
   return _mm512_maskz_mov_ps(~lanes, x);
 }
 
-// Splits up to 32 terms. The unit sums in any order, so term k is paired with k + 16, which needs no shuffle.
-RK_INLINE void split(const float* terms, int count, __m512i parts[PARTS], __mmask16* huge) {
-  __m512 first = load_terms(terms, count, huge), second = load_terms(terms + 16, count - 16, huge);
+// Each lane of a part holds that part of the same lane of `first` and of `second`.
+RK_INLINE void split_pairs(__m512 first, __m512 second, __m512i parts[PARTS]) {
   for (int part = HIGH; part < LOW; part++)
     parts[part] = _mm512_or_si512(_mm512_srli_epi32(take_part(&first), 16), take_part(&second));
   parts[LOW] = _mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_srli_epi32(_mm512_castps_si512(first), 16),
                                        _mm512_castps_si512(second));
+}
+
+// Splits up to 32 terms. The unit sums in any order, so term k is paired with k + 16, which needs no shuffle.
+RK_INLINE void split(const float* terms, int count, __m512i parts[PARTS], __mmask16* huge) {
+  const __m512 first = load_terms(terms, count, huge), second = load_terms(terms + 16, count - 16, huge);
+  split_pairs(first, second, parts);
 }
 
 static RowStrip* row_strip(const char* operand, int row, int depth) {
@@ -78,8 +87,8 @@ static void add_huge_terms(const Multiplication* job) {
     float* out = (float*)(job->out + row * job->out_stride);
     for (int k = 0; terms && k < matrix->depth; k++)
       for (int column = first; __builtin_fabsf(terms[k]) >= HUGE_TERM && column < last; column++) {
-        const float* weights = source_column(matrix, column);
-        if (weights) out[column - first] += terms[k] * weights[k];
+        const float* weight = source_weight(matrix, column, k);
+        if (weight) out[column - first] += terms[k] * *weight;
       }
   }
 }
@@ -97,6 +106,24 @@ static void pack(const Matrix* matrix, char* packed) {
       for (int part = 0; part < PARTS; part++) _mm512_i32scatter_epi32(target + part * TILE, down, parts[part], 1);
     }
   }
+}
+
+// An infinity here, which only a call's own data can bring, makes its products NaN.
+static void pack_transposed(const Matrix* matrix, int first, int last, char* packed) {
+  const int depth = matrix->depth, end = last * matrix->panel_vectors;
+  const ptrdiff_t stride = matrix->transposed_stride;
+  for (ptrdiff_t slab = 0; slab * TERMS < depth; slab++)
+    for (ptrdiff_t strip = first * matrix->panel_vectors; strip < end; strip++) {
+      char* target = packed + strip * strip_size(depth) + slab * SLAB;
+      const int columns = matrix->units - strip * COLUMNS;
+      for (ptrdiff_t k = slab * TERMS; k < slab * TERMS + 16; k++, target += CACHE_LINE) {
+        const char* source = matrix->source + k * stride + strip * CACHE_LINE;
+        __m512i parts[PARTS];
+        split_pairs(load_first(source, k < depth ? columns : 0),
+                    load_first(source + 16 * stride, k + 16 < depth ? columns : 0), parts);
+        for (int part = 0; part < PARTS; part++) _mm512_store_si512(target + part * TILE, parts[part]);
+      }
+    }
 }
 
 // GCC's own macros tell the compiler nothing of the memory that these instructions touch.
@@ -238,4 +265,4 @@ static void use_on_thread(bool on) {
   else _tile_release();
 }
 
-const Product tile_product = {packed_size, pack, multiply, converted_row_size, convert, use_on_thread};
+const Product tile_product = {packed_size, pack, pack_transposed, multiply, converted_row_size, convert, use_on_thread};

@@ -1,0 +1,70 @@
+// Element-wise work on plain rows of any alignment.
+#pragma once
+#include "cpu/arithmetic.h"
+#include "vector.h"
+
+RK_INLINE void add_vector(real* target, const char* source, ptrdiff_t stride, int rows, int count) {
+  value sum = load_lanes((const real*)source, count);
+  for (int row = 1; row < rows; row++) sum += load_lanes((const real*)(source + row * stride), count);
+  store_lanes(target, load_lanes(target, count) + sum, count);
+}
+
+static void add_rows(char* target, const char* source, ptrdiff_t stride, int rows, int count) {
+  int at = 0;
+  for (; at + LANES <= count; at += LANES)
+    add_vector((real*)target + at, source + at * sizeof(real), stride, rows, LANES);
+  if (at < count) add_vector((real*)target + at, source + at * sizeof(real), stride, rows, count - at);
+}
+
+RK_INLINE value_bits lane_numbers(void) {
+  value_bits numbers;
+  FOR_UNROLLED (lane, LANES) numbers[lane] = lane;
+  return numbers;
+}
+
+// Each round zips the first half of the vectors with the second, which rotates an element's index by one bit.
+RK_INLINE void transpose_square(value square[LANES]) {
+  const value_bits low = lane_numbers() / 2 + lane_numbers() % 2 * LANES, high = low + LANES / 2;
+  FOR_UNROLLED (round, __builtin_ctz(LANES)) {
+    value zipped[LANES];
+    FOR_UNROLLED (i, LANES) zipped[i] = __builtin_shuffle(square[i / 2], square[(i + LANES) / 2], i % 2 ? high : low);
+    FOR_UNROLLED (i, LANES) square[i] = zipped[i];
+  }
+}
+
+static void transpose(char* target, ptrdiff_t target_stride, const char* source, ptrdiff_t stride, int rows,
+                      int columns) {
+  for (int row = 0; row < rows; row += LANES)
+    for (int column = 0; column < columns; column += LANES) {
+      value square[LANES];
+      FOR_UNROLLED (i, LANES) {
+        const real* from = (const real*)(source + smaller(row + i, rows - 1) * stride) + column;
+        __builtin_prefetch((const char*)from + LANES * stride, 0, 2);
+        square[i] = load_lanes(from, LANES);
+      }
+      transpose_square(square);
+      FOR_UNROLLED (i, LANES) ((value*)(target + (column + i) * target_stride))[row / LANES] = square[i];
+    }
+}
+
+// Words are 32 bits in either precision, so that both draw the same mask.
+typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
+typedef int32_t signed_words __attribute__((vector_size(sizeof(words))));
+
+RK_INLINE words scrambled(words x) {  // the finaliser of MurmurHash3
+  x = (x ^ x >> 16) * 0x85ebca6b;
+  x = (x ^ x >> 13) * 0xc2b2ae35;
+  return x ^ x >> 16;
+}
+
+static void drop(char* row, int first, int last, uint64_t key, double probability) {
+  const real scale = probability < 1 ? 1 / (1 - probability) : 0;
+  const value threshold = splat((float)(probability * (1 << 24)));
+  for (int unit = first; unit < last; unit += LANES) {
+    const words units = __builtin_convertvector(lane_numbers(), words) + (uint32_t)unit;
+    const words bits = scrambled(scrambled(units + (uint32_t)key) ^ (uint32_t)(key >> 32));
+    const value drawn = __builtin_convertvector((signed_words)(bits >> 8), value);
+    real* at = (real*)row + unit;
+    store_lanes(at, where(drawn < threshold, splat(0), load_lanes(at, last - unit) * scale), last - unit);
+  }
+}

@@ -1,0 +1,48 @@
+"""The gradients of a recorded call on the CPU, and how their work is divided."""
+
+import math
+from typing import NamedTuple
+
+from rnnkit import arrays
+from rnnkit._native.cpu import Tape
+from rnnkit.arrays import Array
+from rnnkit.cpu.division import Division, Product
+from rnnkit.cpu.planner import Planner
+from rnnkit.cpu.threads import get_num_threads
+from rnnkit.engine import Derivatives
+from rnnkit.network import Stage
+
+TILE_ROWS = 24  # a product over fewer rows does not repay splitting its operands for the tile unit
+THREAD_WORK = 2**21  # multiply-adds that repay one more thread
+
+
+class CpuRecording(NamedTuple):
+    tape: Tape
+    planner: Planner
+    extent: tuple[int, int, int]  # sequences, the longest length, and the rows that are not padding
+
+    def __call__(
+        self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
+    ) -> Derivatives:
+        limit = get_num_threads()
+        division, threads = self._division(limit)
+        dy, dcells, *parts = (None if array is None else arrays.to_numpy(array) for array in (dy, dcells, *dstate))
+        dx, state, passes = self.tape.backward(dy, parts, dcells, x, weights, self.extent[2], division, threads, limit)
+        return Derivatives(dx, state, None if passes is None else [list(map(Stage._make, each)) for each in passes])
+
+    def _division(self, limit: int) -> tuple[Division, int]:
+        """The time loop's division, with the product for all other gradients as its input's, and their threads.
+
+        Backwards, the loop is that of one layer with no input, whose team exchanges every gate and not only h.
+        """
+        work, products, rows = self.planner.work, self.planner.products, self.extent[2]
+        plain = products[0][0]
+        loop = self.planner._replace(
+            work=work._replace(layers=1, input_widths=(0, 0), state_width=work.columns),
+            products=tuple(pair for pair in products if pair[0] == plain),
+        )
+        division = loop.choose(*self.extent, limit)
+        tiles = rows >= TILE_ROWS and any(Product.TILE in pair for pair in products)
+        per_row = work.directions * (work.recurrent_weights + 2 * work.columns * work.input_widths[0])
+        threads = max(division.teams * division.team_size, min(math.ceil(rows * per_row / THREAD_WORK), limit))
+        return division._replace(input_product=Product.TILE if tiles else plain), threads

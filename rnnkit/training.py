@@ -1,0 +1,104 @@
+"""`Layer.vjp`: a recorded call, and the function from its results' gradients to its arguments'."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnkit import arrays, checks
+from rnnkit.arrays import Array
+from rnnkit.call import Call
+from rnnkit.engine import Dropout, Recording
+from rnnkit.network import Config, Stage, Weights, suffix
+from rnnkit.ragged import Ragged
+
+ARGUMENTS = ("x", "state", "params")
+
+
+class Gradients(NamedTuple):
+    """In the library of the call's x, and in the layer's dtype. What `wrt` left out is None."""
+
+    x: Any  # in x's form; 0 in padding
+    state: Any  # of the initial state, also if the call was given none
+    params: Any  # by state-dict key
+
+
+def dropout_of(config: Config, training: object, seed: object) -> Dropout:
+    seed = None if seed is None else checks.integer("seed", seed, 0)
+    if not checks.flag("training", training) or not config.dropout:
+        return Dropout(0.0, 0)
+    return Dropout(config.dropout, int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]))
+
+
+class Backward:
+    """The gradients of one call. It may be called any number of times, and holds the call's record until dropped."""
+
+    def __init__(
+        self, config: Config, join: Callable[[Config, list[Stage]], Weights], x: Any, call: Call, recording: Recording
+    ) -> None:
+        self._config, self._join, self._recording = config, join, recording
+        self._rows_shape, self._state_lead = tuple(call.x.shape[:-1]), call.state_lead
+        self._has_cells = call.return_cells
+        # Stand-ins that keep x's library and offsets, and not its memory.
+        self._like_x = arrays.to_library_of(call.x, np.empty((*self._rows_shape, 0)))
+        self._ragged = x.with_data(self._like_x) if isinstance(x, Ragged) else None
+
+    def __call__(
+        self, dy: Any = None, dstate: Any = None, dcells: Any = None, wrt: Iterable[str] = ARGUMENTS
+    ) -> Gradients:
+        """Take the gradients of y, the final state and the cells, each shaped as that result or None for zeros."""
+        config, wanted = self._config, _wanted(wrt)
+        if dcells is not None and not self._has_cells:
+            raise ValueError("dcells: expected None, as vjp was called without return_cells, got an array")
+        dx, dinitial, passes = self._recording(
+            self._per_step("dy", dy, config.output_size),
+            self._per_part(dstate),
+            self._per_step("dcells", dcells, config.directions * config.hidden_size),
+            "x" in wanted,
+            "params" in wanted,
+        )
+        if dx is not None:
+            dx = self._public(dx) if self._ragged is None else self._ragged.with_data(self._public(dx))
+        state = tuple(self._public(part.reshape(*self._state_lead, part.shape[-1])) for part in dinitial)
+        params = passes and {
+            name + suffix(*divmod(index, config.directions)): self._public(gradient)
+            for index, stages in enumerate(passes)
+            for name, gradient in self._join(config, stages).items()
+        }
+        return Gradients(dx, (state if len(state) == 2 else state[0]) if "state" in wanted else None, params)
+
+    def _public(self, array: Array) -> Array:
+        return arrays.to_library_of(self._like_x, array)
+
+    def _per_step(self, name: str, gradient: Any, width: int) -> Array | None:
+        if isinstance(gradient, Ragged):
+            if self._ragged is None or not np.array_equal(gradient.offsets, self._ragged.offsets):
+                raise ValueError(f"{name}: expected the form and the sequences of x, got {gradient!r}")
+            gradient = gradient.data
+        return _checked(name, gradient, (*self._rows_shape, width))
+
+    def _per_part(self, dstate: Any) -> tuple[Array | None, ...]:
+        shapes = [(*self._state_lead, width) for width in self._config.state_widths]
+        if len(shapes) == 1:
+            return (_checked("dstate", dstate, shapes[0]),)
+        dstate = (None, None) if dstate is None else dstate
+        if not isinstance(dstate, tuple | list) or len(dstate) != 2:
+            given = f"{len(dstate)} items" if isinstance(dstate, tuple | list) else f"one {type(dstate).__name__}"
+            raise TypeError(f"dstate: expected a pair (dh, dc), of which either may be None, got {given}")
+        return tuple(map(_checked, ("dstate's dh", "dstate's dc"), dstate, shapes))
+
+
+def _wanted(wrt: Any) -> set[str]:
+    names = [wrt] if isinstance(wrt, str) or not isinstance(wrt, Iterable) else wrt
+    return {checks.choice("wrt", name, ARGUMENTS) for name in names}
+
+
+def _checked(name: str, gradient: Any, shape: tuple[int, ...]) -> Array | None:
+    if gradient is None:
+        return None
+    gradient = arrays.as_real_array(name, gradient)
+    if tuple(gradient.shape) != shape:
+        raise ValueError(f"{name}: expected shape {shape}, that of the call's result, got {tuple(gradient.shape)}")
+    if arrays.on_gpu(gradient):
+        raise ValueError(f"{name}: expected a host array, as the layer is on the CPU, got one on the GPU")
+    return gradient
