@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 import rnnkit as rk
 from benchmarks.twins import torch_module
 from tests.agreement import FLOORS, assert_result_matches, assert_same_results, parts
+from tests.derivatives import assert_same_gradients, cotangents, flat, pull
 from tests.variants import STANDARD_VARIANTS, make, normal, random_ragged, random_state
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported with oneDNN")
@@ -55,3 +56,29 @@ def test_initialisation_is_uniform_within_one_over_root_hidden():
     for value in rk.LSTM(50, 400, proj_size=30, peepholes=True, seed=0).state_dict().values():
         assert np.abs(value).max() <= np.float32(0.05)
         np.testing.assert_allclose(np.quantile(value, [0, 0.25, 0.5, 0.75, 1]), np.linspace(-0.05, 0.05, 5), atol=0.005)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("variant", STANDARD_VARIANTS)
+def test_gradients_are_those_of_autograd(variant, dtype, backend):
+    net = make(variant, 9, 35, num_layers=3, bidirectional=True, dtype=dtype, backend=backend)
+    x, state = random_ragged(net, [3, 7, 1, 5], dtype=dtype), random_state(net, 4, dtype=dtype)
+    result, backward = net.vjp(x.with_data(torch.from_numpy(x.data)), tensors(state))
+    given = {name: torch.from_numpy(array) for name, array in cotangents(result).items()}
+    ours = pull(backward, given)
+    assert all(isinstance(array, torch.Tensor) for array in (ours.x.data, *parts(ours.state), *ours.params.values()))
+
+    module = torch_module(net).double()
+    data, *initial = (torch.from_numpy(array).double().requires_grad_() for array in (x.data, *parts(state)))
+    packed = pack_sequence(data.split(x.lengths.tolist()), enforce_sorted=False)
+    y, final = module(packed, tuple(initial) if len(initial) == 2 else initial[0])
+    leaves = {"x": data} | dict(zip("hc", initial, strict=False)) | dict(module.named_parameters())
+    outputs = (torch.cat(unpack_sequence(y)), *parts(final))
+    theirs = torch.autograd.grad(outputs, list(leaves.values()), [array.double() for array in given.values()])
+    assert_same_gradients(flat(ours), dict(zip(leaves, theirs, strict=True)), FLOORS[dtype])
+
+
+def test_a_gradient_that_itself_needs_one_is_refused():
+    _, backward = make("gru").vjp(torch.ones(4, 5))
+    with pytest.raises(ValueError, match="dy: expected a tensor that needs no gradient"):
+        backward(torch.ones(4, 17, requires_grad=True))

@@ -1,11 +1,11 @@
 // The gradients of one call, in one parallel region. Layers are taken from the top. For each, the teams run the time
 // loop backwards, and then all threads share the large products of the deltas that it left.
-#include <omp.h>
 #include <string.h>
 
 #include "backward_task.h"
 #include "bulk.h"
 #include "memory.h"
+#include "threads.h"
 
 typedef struct {
   const RkTape* tape;
@@ -171,7 +171,8 @@ static bool all_arrive(Member* all) {
   return member_continues(all);
 }
 
-static void work(Backward* backward, int thread, int threads) {
+static void work(void* context, int thread, int threads) {
+  Backward* backward = context;
   const RkNetwork* network = backward->network;
   const RkDivision* division = backward->division;
   const int size = smaller(division->team_size, threads), team = thread / size;
@@ -209,13 +210,12 @@ RkStatus rk_backward(const RkTape* tape, const RkGradients* gradients, const RkD
   if (!tape->rows) return RK_OK;
   Backward backward = {.tape = tape, .network = tape->network, .gradients = gradients, .division = division};
   if (!make_groups(&backward.groups, &tape->call, division)) return RK_OUT_OF_MEMORY;
-  const int threads = reserve_threads(wanted_threads, thread_limit);
+  const int threads = reserve_threads(wanted_threads, thread_limit, division->seconds);
   char* memory = borrow_scratch(place_memory(&backward, threads, NULL));
   if (memory) {
     place_memory(&backward, threads, memory);
     memset(backward.arrivals, 0, 2 * threads * sizeof(Counter));
-#pragma omp parallel num_threads(threads)
-    work(&backward, omp_get_thread_num(), omp_get_num_threads());
+    run_on_threads(work, &backward, threads, division->seconds);
     return_scratch(memory);
   }
   release_threads(threads);

@@ -9,9 +9,9 @@
 #ifndef BD
 #define BD 256
 #define BC 2304
-#define BR 64
+#define BR 48
 #endif
-enum { BLOCK_DEPTH = BD, BLOCK_COLUMN_BYTES = BC, BLOCK_ROWS = BR, ROW_GRAIN = 2 * ROW_TILE };
+enum { BLOCK_DEPTH = BD, BLOCK_COLUMN_BYTES = BC, BLOCK_ROWS = BR };
 
 typedef struct {
   char *packed, *transposed, *operand, *out;
@@ -107,13 +107,13 @@ void multiply_bulk(const RkNetwork* network, RkProductKind kind, const Bulk* bul
   const int64_t width =
       even_piece(bulk->columns, BLOCK_COLUMN_BYTES / network->element_size, 4 * network->arithmetic->lanes);
   const int64_t depth = even_piece(bulk->depth, BLOCK_DEPTH, 32);
-  // Grains of rows are numbered down one strip of columns after another, and each share is a run of them.
-  const int64_t per_strip = divide_up(bulk->rows, ROW_GRAIN);
-  const int64_t grains = per_strip * larger(1, divide_up(bulk->columns, width)), end = grains * (rank + 1) / size;
-  for (int64_t grain = grains * rank / size; grain < end; grain += per_strip - grain % per_strip) {
-    const int64_t first_row = grain % per_strip * ROW_GRAIN;
-    const int64_t last_row = smaller(bulk->rows, first_row + (end - grain) * ROW_GRAIN);
-    for (Place place = {.column = grain / per_strip * width}; place.term < bulk->depth; place.term += depth) {
+  // Blocks of rows are numbered down one strip of columns after another, and each share is a run of them.
+  const int64_t per_strip = divide_up(bulk->rows, BLOCK_ROWS);
+  const int64_t blocks = per_strip * larger(1, divide_up(bulk->columns, width)), end = blocks * (rank + 1) / size;
+  for (int64_t block = blocks * rank / size; block < end; block += per_strip - block % per_strip) {
+    const int64_t first_row = block % per_strip * BLOCK_ROWS;
+    const int64_t last_row = smaller(bulk->rows, first_row + (end - block) * BLOCK_ROWS);
+    for (Place place = {.column = block / per_strip * width}; place.term < bulk->depth; place.term += depth) {
       const char* source = bulk->right + place.term * bulk->right_stride + place.column * network->element_size;
       Matrix right = transposed_matrix(network, kind, source, bulk->right_stride, smaller(depth, bulk->depth - place.term),
                                        smaller(width, bulk->columns - place.column));

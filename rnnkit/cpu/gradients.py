@@ -7,13 +7,13 @@ from rnnkit import arrays
 from rnnkit._native.cpu import Tape
 from rnnkit.arrays import Array
 from rnnkit.cpu.division import Division, Product
-from rnnkit.cpu.planner import Planner
+from rnnkit.cpu.planner import RATES, Planner
 from rnnkit.cpu.threads import get_num_threads
 from rnnkit.engine import Derivatives
 from rnnkit.network import Stage
 
 TILE_ROWS = 24  # a product over fewer rows does not repay splitting its operands for the tile unit
-THREAD_WORK = 2**21  # multiply-adds that repay one more thread
+THREAD_SECONDS = 25e-6  # of work that repay one more thread
 
 
 class CpuRecording(NamedTuple):
@@ -44,5 +44,7 @@ class CpuRecording(NamedTuple):
         division = loop.choose(*self.extent, limit)
         tiles = rows >= TILE_ROWS and any(Product.TILE in pair for pair in products)
         per_row = work.directions * (work.recurrent_weights + 2 * work.columns * work.input_widths[0])
-        threads = max(division.teams * division.team_size, min(math.ceil(rows * per_row / THREAD_WORK), limit))
-        return division._replace(input_product=Product.TILE if tiles else plain), threads
+        alone = rows * per_row * RATES.vector / work.lanes / RATES.clock  # the first layer's large products, in seconds
+        threads = max(division.teams * division.team_size, min(math.ceil(alone / THREAD_SECONDS), limit))
+        seconds = work.layers * (division.seconds + alone / threads)
+        return division._replace(input_product=Product.TILE if tiles else plain, seconds=seconds), threads
