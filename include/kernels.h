@@ -15,7 +15,7 @@ typedef enum {
   RK_PRODUCT_KINDS,
 } RkProductKind;
 
-enum { RK_MAX_STAGES = 2 };
+enum { RK_MAX_STAGES = 2, RK_MAX_BIASES = 2 };
 
 typedef struct {
   int kind;  // ActivationKind of activations.h
@@ -28,13 +28,16 @@ typedef struct {  // CellOptions of cells.h, in no particular precision
   bool peepholes, coupled_gates, origin_mode;
 } RkVariant;
 
-typedef struct {  // Stage of rnnkit/network.py. Arrays are dense, in the network's precision, and outlive it.
+typedef struct {         // Place of rnnkit/network.py: some gates of a dense parameter
+  int parameter, gates;  // no gates: the stage has none of this
+  int64_t offset;        // in bytes
+} RkPlace;
+
+typedef struct {  // StageLayout of rnnkit/network.py
   const char* equation;
   int units, recurrent_depth, input_depth;
-  const void* recurrent;  // [gates][units][recurrent_depth]
-  const void* input;      // [gates][units][input_depth], or NULL
-  const void* bias;       // [gates][units], or NULL
-  const void* constants;  // [constants][units], or NULL
+  RkPlace recurrent, input;                  // [gates][units][depth]
+  RkPlace biases[RK_MAX_BIASES], constants;  // [gates][units]
 } RkStage;
 
 typedef struct {  // one direction of one layer
@@ -64,15 +67,11 @@ typedef struct {
   const RkTape* tape;        // to record the call on, or NULL
 } RkCall;
 
-typedef struct {  // dense, and shaped as in RkStage; NULL where that has none
-  void *recurrent, *input, *bias, *constants;
-} RkStageGradients;
-
-typedef struct {                   // the gradients of a call's arrays, each shaped as that array
-  const void *y, *cells;           // given, or NULL for zeros
-  void* state[2];                  // given for the final state, and replaced by the initial state's
-  void* x;                         // wanted, or NULL; padding is not written
-  const RkStageGradients* stages;  // wanted, or NULL: [layers][directions][RK_MAX_STAGES]; not written without rows
+typedef struct {            // the gradients of a call's arrays, each shaped as that array
+  const void *y, *cells;    // given, or NULL for zeros
+  void* state[2];           // given for the final state, and replaced by the initial state's
+  void* x;                  // wanted, or NULL; padding is not written
+  void* const* parameters;  // wanted, or NULL; not written without rows
 } RkGradients;
 
 // How to divide a call. Sequences, longest first, are cut into groups. A task is one group's pass through one
@@ -94,8 +93,10 @@ bool rk_isa_supported(RkIsa isa);
 // OpenBLAS's cblas_sgemm, cblas_sgemv, cblas_dgemm and cblas_dgemv. Call it before packing for RK_BLAS_PRODUCT.
 void rk_use_blas(void* sgemm, void* sgemv, void* dgemm, void* dgemv);
 
-// passes is [layers][directions], all of one cell and width. Returns NULL if memory runs out.
-RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int directions, const RkPass* passes);
+// passes is [layers][directions], all of one cell and width. The parameters are dense, in the network's precision, and
+// outlive it. This reads only those of them that are vectors. Returns NULL if memory runs out.
+RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int directions, const RkPass* passes,
+                             const void* const* parameters);
 void rk_network_destroy(RkNetwork* network);
 
 // Packs the weights in the layouts that `division` needs, unless they are there already. The caller keeps two

@@ -80,7 +80,7 @@ RK_INLINE value load_lanes(const real* source, int count) {
 
 // Stores what will not be read for a long time: past the caches, where one vector fills a cache line.
 RK_INLINE void store_far(value* target, value x) {
-#if defined(__AVX512F__) && !defined(NO_NT)
+#if defined(__AVX512F__)
   X86(stream)((real*)target, x);
 #else
   *target = x;

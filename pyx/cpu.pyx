@@ -4,7 +4,6 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from kernels cimport (
-    RK_MAX_STAGES,
     RK_OK,
     RK_OUT_OF_MEMORY,
     RkActivation,
@@ -13,8 +12,8 @@ from kernels cimport (
     RkGradients,
     RkNetwork,
     RkPass,
+    RkPlace,
     RkStage,
-    RkStageGradients,
     RkStatus,
     RkTape,
     RkVariant,
@@ -31,8 +30,11 @@ from kernels cimport (
 from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
+import math
+
 import numpy as np
 
+from rnnkit import arrays
 from rnnkit.cpu import threads
 
 cdef extern from "Python.h":
@@ -61,6 +63,10 @@ cdef void* address(array) noexcept:
     return NULL if array is None else cnp.PyArray_DATA(<cnp.ndarray>array)
 
 
+cdef object addresses(list dense):
+    return np.array([<uintptr_t>address(array) for array in dense], np.uintp)
+
+
 cdef int check(RkStatus status) except -1:
     if status == RK_OUT_OF_MEMORY:
         raise MemoryError("out of memory for the call's scratch")
@@ -71,87 +77,121 @@ cdef RkActivation activation_of(activation):
     return RkActivation(activation.kind, activation.alpha, activation.beta)
 
 
+cdef RkPlace place_of(network, int layer, int direction, stage, gates):
+    if gates is None:
+        return RkPlace(0, 0, 0)
+    parameter, offset, _ = network.place(layer, direction, stage, gates)
+    return RkPlace(parameter, gates.size, offset * np.dtype(network.config.dtype).itemsize)
+
+
+cdef void describe_pass(RkPass* described, network, list equations, int layer, int direction):
+    options = network.config.cell_options[direction]
+    described.stage_count, described.reverse = len(network.layout), network.config.reverse or direction == 1
+    cdef RkVariant* variant = &described.variant
+    variant.gate, variant.candidate = activation_of(options.gate), activation_of(options.candidate)
+    variant.cell, variant.clip = activation_of(options.cell), options.clip or 0
+    variant.peepholes, variant.coupled_gates = options.peepholes, options.coupled_gates
+    variant.origin_mode = options.origin_mode
+    cdef RkStage* target
+    for index, stage in enumerate(network.layout):
+        target = &described.stages[<int>index]
+        target.equation, target.units = <bytes>equations[index], stage.units
+        target.recurrent_depth = network.place(layer, direction, stage, stage.recurrent).shape[2]
+        target.input_depth = network.config.layer_input_size(layer) if stage.input else 0
+        target.recurrent = place_of(network, layer, direction, stage, stage.recurrent)
+        target.input = place_of(network, layer, direction, stage, stage.input)
+        target.constants = place_of(network, layer, direction, stage, stage.constants)
+        for slot, gates in enumerate(stage.biases):
+            target.biases[<int>slot] = place_of(network, layer, direction, stage, gates)
+
+
+cdef class Bound:
+    """A network on one set of parameters."""
+
+    cdef RkNetwork* network
+    cdef list parameters  # which it points to
+
+    def __dealloc__(self):
+        rk_network_destroy(self.network)
+
+
 cdef class Kernel:
-    """A network's packed weights, and calls on them.
+    """Calls on a network: with its own weights, packed once, or with those that each call brings.
 
     `choose(sequences, longest, rows, threads)` returns the Division for a call.
     """
 
-    cdef RkNetwork* network
-    cdef list kept  # what the network points to: for each pass and stage, its equation's name and its arrays
+    cdef RkPass* described
+    cdef Bound own  # None if the network has no weights
+    cdef list equations  # their names, which `described` points to
+    cdef dict shapes
     cdef object dtype, choose
-    cdef int type_number, parts
+    cdef int isa, type_number, item_size, parts
     cdef bint can_step
     cdef cnp.npy_intp passes, directions, input_width
     cdef cnp.npy_intp widths[2]  # of h and c
-    cdef dict prepared  # each Division that the weights are packed for, as the bytes of an RkDivision
+    cdef dict converted  # each Division as the bytes of an RkDivision
     cdef RkDivision step_division  # for the batch size and thread limit of the last step
     cdef cnp.npy_intp step_sequences
     cdef object step_threads
 
     def __init__(self, network, int isa, choose):
         config = network.config
-        self.kept, self.prepared, self.choose = [], {}, choose
+        self.isa, self.shapes, self.converted, self.choose = isa, network.shapes, {}, choose
         self.dtype = np.dtype(config.dtype)
-        self.type_number, self.parts = self.dtype.num, len(config.state_widths)
+        self.type_number, self.item_size, self.parts = self.dtype.num, self.dtype.itemsize, len(config.state_widths)
         self.directions, self.input_width = config.directions, config.input_size
         self.passes = config.num_layers * config.directions
         self.widths[0], self.widths[1] = config.state_widths[0], config.hidden_size
-        self.can_step = config.directions == 1 and not config.reverse
-        cdef RkPass* passes = <RkPass*>PyMem_Calloc(self.passes, sizeof(RkPass))
-        try:
-            if passes:
-                for index in range(self.passes):
-                    self.describe_pass(&passes[index], network, index // self.directions, index % self.directions)
-                self.network = rk_network_create(isa, self.dtype.itemsize, config.num_layers, self.directions, passes)
-        finally:
-            PyMem_Free(passes)
-        if not self.network:
-            raise MemoryError("out of memory for the layer's weights")
+        self.can_step = config.directions == 1 and not config.reverse and network.weights is not None
+        self.equations = [stage.equation.encode() for stage in network.layout]
+        self.described = <RkPass*>PyMem_Calloc(self.passes, sizeof(RkPass))
+        if not self.described:
+            raise MemoryError("out of memory for the layer's description")
+        for index in range(self.passes):
+            layer, direction = divmod(index, self.directions)
+            describe_pass(&self.described[index], network, self.equations, layer, direction)
+        self.own = None if network.weights is None else self.bind(network.weights.values())
 
     def __dealloc__(self):
-        rk_network_destroy(self.network)
+        PyMem_Free(self.described)
 
-    cdef void describe_pass(self, RkPass* described, network, int layer, int direction):
-        stages, options = network.stages(layer, direction), network.config.cell_options[direction]
-        described.stage_count, described.reverse = len(stages), network.config.reverse or direction == 1
-        cdef RkVariant* variant = &described.variant
-        variant.gate, variant.candidate = activation_of(options.gate), activation_of(options.candidate)
-        variant.cell, variant.clip = activation_of(options.cell), options.clip or 0
-        variant.peepholes, variant.coupled_gates = options.peepholes, options.coupled_gates
-        variant.origin_mode = options.origin_mode
-        cdef bytes equation
-        self.kept.append([])
-        for index, stage in enumerate(stages):
-            equation = stage.equation.encode()
-            recurrent, input, bias, constants = dense = [
-                None if array is None else np.ascontiguousarray(array, self.dtype) for array in stage[1:]
-            ]
-            self.kept[len(self.kept) - 1].append((equation, dense))
-            described.stages[index] = RkStage(
-                equation, recurrent.shape[1], recurrent.shape[2], 0 if input is None else input.shape[2],
-                address(recurrent), address(input), address(bias), address(constants),
-            )
+    cdef Bound bind(self, weights):
+        cdef Bound bound = Bound.__new__(Bound)
+        bound.parameters = []
+        for (key, shape), weight in zip(self.shapes.items(), weights, strict=True):
+            if weight.shape != shape:
+                raise ValueError(f"{key}: expected shape {shape}, got {tuple(weight.shape)}")
+            bound.parameters.append(self.dense(arrays.to_numpy(weight), self.type_number, math.prod(shape)))
+        pointers = addresses(bound.parameters)
+        bound.network = rk_network_create(
+            self.isa, self.item_size, self.passes // self.directions, self.directions, self.described,
+            <const void**>address(pointers),
+        )
+        if not bound.network:
+            raise MemoryError("out of memory for the layer's weights")
+        return bound
 
-    cdef RkDivision prepare(self, division):
+    cdef RkDivision prepare(self, Bound bound, division):
         """Packing holds the GIL, which keeps two threads from doing it at once."""
         cdef RkDivision converted
-        cdef bytes known = self.prepared.get(division)
-        if known is not None:
-            return (<RkDivision*><char*>known)[0]
-        converted = division._asdict()
-        if rk_network_prepare(self.network, &converted) != RK_OK:
+        cdef bytes known = self.converted.get(division)
+        if known is None:
+            converted = division._asdict()
+            if len(self.converted) >= 256:
+                self.converted.clear()
+            self.converted[division] = (<char*>&converted)[:sizeof(RkDivision)]
+        else:
+            converted = (<RkDivision*><char*>known)[0]
+        if rk_network_prepare(bound.network, &converted) != RK_OK:
             raise MemoryError("out of memory for the layer's packed weights")
-        if len(self.prepared) >= 256:
-            self.prepared.clear()
-        self.prepared[division] = (<char*>&converted)[:sizeof(RkDivision)]
         return converted
 
-    cdef int run(self, RkCall* call, RkDivision division, int thread_limit) except -1:
+    cdef int run(self, Bound bound, RkCall* call, RkDivision division, int thread_limit) except -1:
         cdef RkStatus status
         call.interrupted = interrupted
         with nogil:
-            status = rk_forward(self.network, call, &division, thread_limit)
+            status = rk_forward(bound.network, call, &division, thread_limit)
         return check(status)
 
     cdef object dense(self, array, int type_number, cnp.npy_intp size):
@@ -188,7 +228,7 @@ cdef class Kernel:
         return output
 
     def forward(
-        self, x, batch, state, resets, bint batched, bint return_cells, division, int thread_limit, Tape tape=None
+        self, x, batch, state, resets, bint batched, bint return_cells, division, int thread_limit, Tape tape, weights
     ):
         """Takes NumPy arrays whose shapes fit the layer and `batch`, and returns (y, state, cells)."""
         cdef RkCall call
@@ -211,9 +251,10 @@ cdef class Kernel:
         y, cells = self.new_output(x, 0), self.new_output(x, 1) if return_cells else None
         call.y, call.cells = address(y), address(cells)
         final = self.new_state(&call, batched)
+        cdef Bound bound = self.own or self.bind(weights)
         if tape is not None:
-            tape.start(self, &call, x.shape, (lengths, offsets, resets))
-        self.run(&call, self.prepare(division), thread_limit)
+            tape.start(self, bound, &call, x.shape, (bound, lengths, offsets, resets))
+        self.run(bound, &call, self.prepare(bound, division), thread_limit)
         return y, final, cells
 
     cdef bint is_ready(self, array, int rank, cnp.npy_intp width) noexcept:
@@ -247,14 +288,14 @@ cdef class Kernel:
 
         thread_limit = threads.limit or threads.get_num_threads()
         if call.sequences != self.step_sequences or thread_limit is not self.step_threads:
-            self.step_division = self.prepare(self.choose(call.sequences, 1, call.sequences, thread_limit))
+            self.step_division = self.prepare(self.own, self.choose(call.sequences, 1, call.sequences, thread_limit))
             self.step_sequences, self.step_threads = call.sequences, thread_limit
         cdef cnp.npy_intp shape[2]
         shape[0], shape[1] = call.sequences, self.widths[0]
         y = cnp.PyArray_EMPTY(1 + batched, shape + 1 - batched, self.type_number, 0)
         call.y = address(y)
         final = self.new_state(&call, batched)
-        self.run(&call, self.step_division, thread_limit)
+        self.run(self.own, &call, self.step_division, thread_limit)
         return y, (final if self.parts == 2 else (<tuple>final)[0])
 
 
@@ -275,33 +316,20 @@ cdef class Tape:
     def __dealloc__(self):
         rk_tape_destroy(self.tape)
 
-    cdef int start(self, Kernel kernel, RkCall* call, x_shape, kept) except -1:
+    cdef int start(self, Kernel kernel, Bound bound, RkCall* call, x_shape, kept) except -1:
         self.kernel, self.x_shape, self.kept = kernel, x_shape, kept
         self.sequences, self.rows = call.sequences, call.rows
         call.interrupted = interrupted
-        call.tape = self.tape = rk_tape_create(kernel.network, call, self.dropout, self.seed)
+        call.tape = self.tape = rk_tape_create(bound.network, call, self.dropout, self.seed)
         if not self.tape:
             raise MemoryError("out of memory for what the gradients need of the call")
         return 0
 
-    cdef list new_stage_gradients(self, RkStageGradients* pointers, new):
-        passes = []
-        for index, stages in enumerate(self.kernel.kept):
-            passes.append([])
-            for stage, (equation, weights) in enumerate(stages):
-                recurrent, input, bias, constants = arrays = [
-                    None if array is None else new(array.shape, array.dtype) for array in weights
-                ]
-                pointers[<int>index * RK_MAX_STAGES + <int>stage] = RkStageGradients(
-                    address(recurrent), address(input), address(bias), address(constants)
-                )
-                passes[index].append([equation.decode(), *arrays])
-        return passes
-
     def backward(
-        self, dy, dstate, dcells, bint wants_x, bint wants_weights, int64_t real_rows, division, int threads, int thread_limit
+        self, dy, dstate, dcells, bint wants_x, bint wants_weights, int64_t real_rows, division, int wanted_threads,
+        int thread_limit,
     ):
-        """Returns the gradients of x, of the initial state, and of each pass's Stage fields; None if unwanted.
+        """Returns the gradients of x, of the initial state, and of the parameters; None if unwanted.
 
         dy, dcells and each part of dstate are NumPy arrays shaped as the call's results, or None for zeros.
         """
@@ -323,12 +351,12 @@ cdef class Tape:
             gradients.state[part] = address(state[part])
         dx = (np.empty if real_rows == self.rows else np.zeros)(self.x_shape, kernel.dtype) if wants_x else None
         gradients.y, gradients.cells, gradients.x = address(dy), address(dcells), address(dx)
-        pointers = np.empty(kernel.passes * RK_MAX_STAGES * sizeof(RkStageGradients), np.uint8)
         weights = None
         if wants_weights:
-            gradients.stages = <RkStageGradients*>address(pointers)
-            weights = self.new_stage_gradients(<RkStageGradients*>gradients.stages, np.empty if real_rows else np.zeros)
+            weights = [(np.empty if real_rows else np.zeros)(shape, kernel.dtype) for shape in kernel.shapes.values()]
+            pointers = addresses(weights)
+            gradients.parameters = <void**>address(pointers)
         with nogil:
-            status = rk_backward(self.tape, &gradients, &converted, threads, thread_limit)
+            status = rk_backward(self.tape, &gradients, &converted, wanted_threads, thread_limit)
         check(status)
         return dx, state, weights

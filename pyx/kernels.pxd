@@ -7,8 +7,6 @@ cdef extern from "kernels.h" nogil:
         RK_OUT_OF_MEMORY
         RK_INTERRUPTED
 
-    enum: RK_MAX_STAGES
-
     ctypedef int RkIsa
     ctypedef int RkProductKind
 
@@ -21,13 +19,15 @@ cdef extern from "kernels.h" nogil:
         double clip
         bint peepholes, coupled_gates, origin_mode
 
+    ctypedef struct RkPlace:
+        int parameter, gates
+        int64_t offset
+
     ctypedef struct RkStage:
         const char* equation
         int units, recurrent_depth, input_depth
-        const void* recurrent
-        const void* input
-        const void* bias
-        const void* constants
+        RkPlace recurrent, input, constants
+        RkPlace biases[2]
 
     ctypedef struct RkPass:
         RkStage stages[2]
@@ -52,18 +52,12 @@ cdef extern from "kernels.h" nogil:
         int (*interrupted)() noexcept nogil
         const RkTape* tape
 
-    ctypedef struct RkStageGradients:
-        void* recurrent
-        void* input
-        void* bias
-        void* constants
-
     ctypedef struct RkGradients:
         const void* y
         const void* cells
         void* state[2]
         void* x
-        const RkStageGradients* stages
+        void** parameters
 
     ctypedef struct RkDivision:
         int teams, team_size
@@ -78,7 +72,9 @@ cdef extern from "kernels.h" nogil:
 
     bint rk_isa_supported(RkIsa isa)
     void rk_use_blas(void* sgemm, void* sgemv, void* dgemm, void* dgemv)
-    RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int directions, const RkPass* passes)
+    RkNetwork* rk_network_create(
+        RkIsa isa, int element_size, int layers, int directions, const RkPass* passes, const void** parameters
+    )
     void rk_network_destroy(RkNetwork* network)
     RkStatus rk_network_prepare(RkNetwork* network, const RkDivision* division)
     RkStatus rk_forward(const RkNetwork* network, const RkCall* call, const RkDivision* division, int thread_limit)

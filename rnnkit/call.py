@@ -1,5 +1,6 @@
 """A layer's call: its arguments checked against the layer, in the form that engines take."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Call(NamedTuple):
     state_lead: tuple[int, ...]  # (layers * directions, batch), or (layers * directions,) without a batch axis
     resets: Array | None  # x's shape without the last axis; non-zero means true
     return_cells: bool
+    # For a network without weights: its parameters in state-dict order, on its device and unchecked, read as they
+    # are during this call. A recording reads them again.
+    weights: Sequence[Array] | None = None
 
 
 class Result(NamedTuple):

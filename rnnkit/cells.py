@@ -2,16 +2,12 @@
 
 from typing import Any, Self, Unpack
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rnnkit import activations, checks
 from rnnkit.activations import ActivationOption
 from rnnkit.formats import paddle
 from rnnkit.layer import Layer
-from rnnkit.network import CellOptions, Config, Stage, Weights
+from rnnkit.network import CellOptions, Config, Gates, Shapes, StageLayout
 from rnnkit.options import CommonOptions, check_common
-from rnnkit.parameters import Shapes
 
 
 class LSTM(Layer):
@@ -63,22 +59,12 @@ class LSTM(Layer):
         return shapes
 
     @staticmethod
-    def _stages(config: Config, weights: Weights) -> list[Stage]:
-        recurrent, input, input_bias, recurrent_bias = _by_gate(weights, gates=4)
-        peepholes = weights["weight_ch"].reshape(3, -1) if "weight_ch" in weights else None
-        stages = [Stage("lstm", recurrent, input, input_bias + recurrent_bias, peepholes)]
+    def _layout(config: Config) -> list[StageLayout]:
+        peepholes = Gates("weight_ch", 3) if config.cell_options[0].peepholes else None
+        stages = [_gate_stage(config, "lstm", 4)._replace(constants=peepholes)]
         if config.proj_size:
-            stages.append(Stage("projection", weights["weight_hr"][None]))
+            stages.append(StageLayout("projection", config.proj_size, Gates("weight_hr", 1)))
         return stages
-
-    @staticmethod
-    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
-        gradients = _gate_gradients(config, stages[:1])
-        if config.proj_size:
-            gradients["weight_hr"] = stages[1].recurrent[0]
-        if stages[0].constants is not None:
-            gradients["weight_ch"] = stages[0].constants.reshape(-1)
-        return gradients
 
 
 class GRU(Layer):
@@ -128,23 +114,13 @@ class GRU(Layer):
         return _gate_shapes(config, input_size, gates=3)
 
     @staticmethod
-    def _stages(config: Config, weights: Weights) -> list[Stage]:
-        recurrent, input, input_bias, recurrent_bias = _by_gate(weights, gates=3)
-        bias = input_bias + recurrent_bias
-        if config.reset_after:
-            bias[2] = input_bias[2]  # the candidate's recurrent bias is inside the reset product
-            return [Stage("gru", recurrent, input, bias, recurrent_bias[2:])]
-        return [
-            Stage("gru_gates", recurrent[:2], input[:2], bias[:2]),
-            Stage("gru_candidate", recurrent[2:], input[2:], bias[2:]),
-        ]
-
-    @staticmethod
-    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
-        gradients = _gate_gradients(config, stages)
-        if config.bias and stages[0].constants is not None:
-            gradients["bias_hh"][2 * config.hidden_size :] = stages[0].constants[0]
-        return gradients
+    def _layout(config: Config) -> list[StageLayout]:
+        if not config.reset_after:
+            return [_gate_stage(config, "gru_gates", 2), _gate_stage(config, "gru_candidate", 1, first=2)]
+        stage = _gate_stage(config, "gru", 3)
+        if config.bias:  # the candidate's recurrent bias is inside the reset product
+            stage = stage._replace(biases=(Gates("bias_ih", 3), Gates("bias_hh", 2)), constants=Gates("bias_hh", 1, 2))
+        return [stage]
 
 
 class RNN(Layer):
@@ -167,13 +143,8 @@ class RNN(Layer):
         return _gate_shapes(config, input_size, gates=1)
 
     @staticmethod
-    def _stages(config: Config, weights: Weights) -> list[Stage]:
-        recurrent, input, input_bias, recurrent_bias = _by_gate(weights, gates=1)
-        return [Stage("rnn", recurrent, input, input_bias + recurrent_bias)]
-
-    @staticmethod
-    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
-        return _gate_gradients(config, stages)
+    def _layout(config: Config) -> list[StageLayout]:
+        return [_gate_stage(config, "rnn", 1)]
 
 
 def _cell_options(options: dict[str, Any], flags: dict[str, Any], **roles: tuple[str, Any]) -> tuple[CellOptions, ...]:
@@ -194,23 +165,7 @@ def _gate_shapes(config: Config, input_size: int, gates: int) -> Shapes:
     return shapes | {"bias_ih": (rows,), "bias_hh": (rows,)} if config.bias else shapes
 
 
-def _by_gate(weights: Weights, gates: int) -> tuple[NDArray[Any], ...]:
-    """weight_hh, weight_ih, bias_ih and bias_hh as [gates, hidden, ...]. Biases are float64, to be summed."""
-    rows = len(weights["weight_hh"])
-    biases = [weights.get(name, np.zeros(rows)).astype(np.float64) for name in ("bias_ih", "bias_hh")]
-    return tuple(
-        array.reshape(gates, rows // gates, *array.shape[1:])
-        for array in (weights["weight_hh"], weights["weight_ih"], *biases)
-    )
-
-
-def _gate_gradients(config: Config, stages: list[Stage]) -> dict[str, NDArray[Any]]:
-    """The gradients of the parameters of `_gate_shapes`, from those of the stages that hold the gates, in order."""
-
-    def joined(field: str) -> NDArray[Any]:
-        blocks = [getattr(stage, field) for stage in stages]
-        gates: NDArray[Any] = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
-        return gates.reshape(-1, *gates.shape[2:])
-
-    gradients = {"weight_ih": joined("input"), "weight_hh": joined("recurrent")}
-    return gradients | {"bias_ih": joined("bias"), "bias_hh": joined("bias").copy()} if config.bias else gradients
+def _gate_stage(config: Config, equation: str, gates: int, first: int = 0) -> StageLayout:
+    """A stage over these gates of the parameters of `_gate_shapes`."""
+    recurrent, input, *biases = (Gates(name, gates, first) for name in ("weight_hh", "weight_ih", "bias_ih", "bias_hh"))
+    return StageLayout(equation, config.hidden_size, recurrent, input, tuple(biases) if config.bias else ())

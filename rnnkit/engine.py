@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
-from rnnkit.network import Network, Stage
+from rnnkit.network import Network
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,11 @@ class Dropout(NamedTuple):
 
 
 class Derivatives(NamedTuple):
+    """New arrays, in the library and on the device of the call's x."""
+
     x: Array | None
     state: list[Array]  # each [layers * directions, batch, width]
-    passes: list[list[Stage]] | None  # for each layer and direction, its stages with gradients in place of weights
+    weights: list[Array] | None  # in state-dict order
 
 
 class Recording(Protocol):
@@ -68,7 +70,7 @@ class Recorder(Protocol):
     """An engine that can also find gradients."""
 
     def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
-        """`forward` with dropout. The recording depends on nothing that the caller or `load` can change."""
+        """`forward` with dropout. Of what the caller or `load` can change, the recording reads only `call.weights`."""
 
 
 def engine_for(network: Network) -> Engine:

@@ -1,6 +1,7 @@
 """What every recurrent layer can do, whatever its cell."""
 
 import copy
+import dataclasses
 import inspect
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -11,13 +12,13 @@ from rnnkit import checks, default_state, parameters
 from rnnkit.call import Call, Result, sequence_call, step_call
 from rnnkit.default_state import DefaultState
 from rnnkit.engine import Plan, Recorder, engine_for
-from rnnkit.network import Config, Network, Stage, Weights, suffix
+from rnnkit.network import Config, Network, Shapes, StageLayout, Weights, suffix
 from rnnkit.options import COMMON_DEFAULTS
-from rnnkit.parameters import Shapes
 from rnnkit.ragged import Ragged
 from rnnkit.training import Backward, dropout_of
 
 PICKLE_FORMAT = 2
+_NO_WEIGHTS = object()
 
 
 class Layer(ABC):
@@ -30,17 +31,18 @@ class Layer(ABC):
         shared = {name: value for name, value in options.items() if name in Config.__dataclass_fields__}
         self._options = options
         self._config = config = Config(**shared, **cell_config)
-        self._shapes = {
+        shapes = {
             name + suffix(layer, direction): shape
             for layer in range(config.num_layers)
             for direction in range(config.directions)
             for name, shape in self._parameter_shapes(config, config.layer_input_size(layer)).items()
         }
-        if self._given_weights is None:
-            weights = parameters.draw(config, self._shapes, options["seed"])
+        given = self.__dict__.pop("_given_weights", None)
+        if given is None:
+            weights: Weights | None = parameters.draw(config, shapes, options["seed"])
         else:
-            weights = parameters.take(config, self._shapes, self.__dict__.pop("_given_weights"))
-        self._network = Network(config, weights, self._stages)
+            weights = None if given is _NO_WEIGHTS else parameters.take(config, shapes, given)
+        self._network = Network(config, shapes, tuple(self._layout(config)), weights)
         self._engine = engine_for(self._network)
 
     @staticmethod
@@ -50,13 +52,18 @@ class Layer(ABC):
 
     @staticmethod
     @abstractmethod
-    def _stages(config: Config, weights: Weights) -> list[Stage]:
-        """Those parameters as the stages of one step."""
+    def _layout(config: Config) -> list[StageLayout]:
+        """How those parameters make the stages of one step."""
 
-    @staticmethod
-    @abstractmethod
-    def _parameter_gradients(config: Config, stages: list[Stage]) -> Weights:
-        """Those parameters' gradients, from stages that hold their own gradients."""
+    @classmethod
+    def _network_without_weights(cls, **options: Any) -> Network:
+        """The network of `cls(**options)`, for calls that bring their own weights."""
+        return cls.from_state_dict(_NO_WEIGHTS, **options)._network
+
+    @property
+    def _weights(self) -> Weights:
+        assert self._network.weights is not None
+        return self._network.weights
 
     @classmethod
     def from_state_dict(cls, weights: Any, /, **options: Any) -> Self:
@@ -107,7 +114,7 @@ class Layer(ABC):
             )
         call = self._sequence_call(x, state, lengths, resets, return_cells)
         result, recording = self._engine.record(call, dropout_of(self._config, training, seed))
-        return _public_result(x, result), Backward(self._config, self._parameter_gradients, x, call, recording)
+        return _public_result(x, result), Backward(self._network, x, call, recording)
 
     def _sequence_call(self, x: Any, state: Any, lengths: Any, resets: Any, return_cells: bool) -> Call:
         if (
@@ -161,11 +168,12 @@ class Layer(ABC):
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """NumPy copies of the parameters, under PyTorch's names. bfloat16 comes as float32."""
-        return {key: array.copy() for key, array in self._network.weights.items()}
+        return {key: array.copy() for key, array in self._weights.items()}
 
     def load_state_dict(self, weights: Any) -> None:
         """Copy all parameters from arrays on either device. If any is missing, extra or misshapen, none changes."""
-        self._network = Network(self._config, parameters.take(self._config, self._shapes, weights), self._stages)
+        weights = parameters.take(self._config, self._network.shapes, weights)
+        self._network = dataclasses.replace(self._network, weights=weights)
         self._engine.load(self._network)
 
     def to(self, device: Any = None, **options: Any) -> Self:
@@ -173,7 +181,7 @@ class Layer(ABC):
         moved = {} if device is None else {"device": device}
         if str(device) == "cpu" and self._config.backend == "cudnn":
             moved["backend"] = "auto"
-        layer = self.from_state_dict(self._network.weights, **self._options | moved | options)
+        layer = self.from_state_dict(self._weights, **self._options | moved | options)
         layer.default_state = self.default_state
         return layer
 
@@ -195,11 +203,11 @@ class Layer(ABC):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_options", "_config", "_shapes", "_network", "_engine", "_default_state")
+        own = ("_options", "_config", "_network", "_engine", "_default_state")
         return {
             "format": PICKLE_FORMAT,
             "options": self._options,
-            "weights": dict(self._network.weights),
+            "weights": dict(self._weights),
             "default_state": self.default_state,
             "attributes": {name: value for name, value in self.__dict__.items() if name not in own},
         }

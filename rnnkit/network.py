@@ -1,14 +1,18 @@
-"""A layer as the engines see it: its configuration, and its weights cut into stages."""
+"""A layer as the engines see it: its configuration, its parameters, and how they make the stages of a step."""
 
-from collections.abc import Callable, Mapping
+import functools
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit.activations import SIGMOID, TANH, Activation
 
 Weights: TypeAlias = Mapping[str, NDArray[Any]]
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 class CellOptions(NamedTuple):
@@ -23,17 +27,44 @@ class CellOptions(NamedTuple):
     origin_mode: bool = True
 
 
-class Stage(NamedTuple):
+class Gates(NamedTuple):
+    """Consecutive gates of a parameter, whose first axis is [gates * units]."""
+
+    name: str  # without the suffix of its layer and direction
+    size: int
+    first: int = 0
+
+
+class StageLayout(NamedTuple):
     """A product with the previous stage's output, then one of the element-wise equations of include/cells.h.
 
     A step is one stage or two. The first reads the previous step's h, and the last gives the new h.
     """
 
     equation: str
+    units: int
+    recurrent: Gates
+    input: Gates | None = None
+    biases: tuple[Gates, ...] = ()  # added to the input's product, from its first gate on; the first covers all gates
+    constants: Gates | None = None  # peepholes, or a GRU's recurrent candidate bias
+
+
+class Stage(NamedTuple):
+    """A StageLayout filled with the weights of one layer and direction."""
+
+    equation: str
     recurrent: NDArray[Any]  # [gates, units, width of the previous stage]
-    input: NDArray[Any] | None = None  # [gates, units, width of the layer's input]
-    bias: NDArray[Any] | None = None  # [gates, units], added to the input's product
-    constants: NDArray[Any] | None = None  # [count, units]: peepholes, or a GRU's recurrent candidate bias
+    input: NDArray[Any] | None  # [gates, units, width of the layer's input]
+    bias: NDArray[Any] | None  # [gates, units]: the sum, in float64
+    constants: NDArray[Any] | None  # [count, units]
+
+
+class Place(NamedTuple):
+    """Where some Gates of one layer and direction lie."""
+
+    parameter: int  # in state-dict order
+    offset: int  # in elements
+    shape: tuple[int, ...]  # [gates, units] or [gates, units, depth]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,12 +109,38 @@ def suffix(layer: int, direction: int) -> str:
 @dataclass(frozen=True)
 class Network:
     config: Config
-    weights: Weights  # by state-dict key; on the host, and never changed
-    cut: Callable[[Config, Weights], list[Stage]]  # one layer and direction's weights, without suffix, as stages
+    shapes: Shapes  # of the parameters, by state-dict key and in that order
+    layout: tuple[StageLayout, ...]  # the same in every layer and direction
+    weights: Weights | None  # on the host, and never changed; None if each call brings its own
+
+    @functools.cached_property
+    def _indices(self) -> dict[str, int]:
+        return {key: index for index, key in enumerate(self.shapes)}
+
+    def place(self, layer: int, direction: int, stage: StageLayout, gates: Gates) -> Place:
+        key = gates.name + suffix(layer, direction)
+        depth = self.shapes[key][1:]
+        return Place(
+            self._indices[key], gates.first * stage.units * math.prod(depth), (gates.size, stage.units, *depth)
+        )
 
     def weights_of(self, layer: int, direction: int) -> Weights:
+        assert self.weights is not None
         ending = suffix(layer, direction)
         return {key.removesuffix(ending): value for key, value in self.weights.items() if key.endswith(ending)}
 
     def stages(self, layer: int, direction: int) -> list[Stage]:
-        return self.cut(self.config, self.weights_of(layer, direction))
+        weights = self.weights_of(layer, direction)
+        return [_filled(stage, weights) for stage in self.layout]
+
+
+def _filled(stage: StageLayout, weights: Weights) -> Stage:
+    def cut(gates: Gates) -> NDArray[Any]:
+        parameter = weights[gates.name]
+        return parameter.reshape(-1, stage.units, *parameter.shape[1:])[gates.first : gates.first + gates.size]
+
+    bias = None if stage.input is None else np.zeros((stage.input.size, stage.units))
+    for gates in stage.biases:
+        bias[: gates.size] += cut(gates)  # type: ignore[index]
+    input, constants = (None if gates is None else cut(gates) for gates in (stage.input, stage.constants))
+    return Stage(stage.equation, cut(stage.recurrent), input, bias, constants)

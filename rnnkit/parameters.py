@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit import arrays
-from rnnkit.network import Config, Weights
-
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+from rnnkit.network import Config, Shapes, Weights
 
 
 def draw(config: Config, shapes: Shapes, seed: int | None) -> Weights:

@@ -1,6 +1,6 @@
 """`Layer.vjp`: a recorded call, and the function from its results' gradients to its arguments'."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from rnnkit import arrays, checks
 from rnnkit.arrays import Array
 from rnnkit.call import Call
 from rnnkit.engine import Dropout, Recording
-from rnnkit.network import Config, Stage, Weights, suffix
+from rnnkit.network import Config, Network
 from rnnkit.ragged import Ragged
 
 ARGUMENTS = ("x", "state", "params")
@@ -33,15 +33,12 @@ def dropout_of(config: Config, training: object, seed: object) -> Dropout:
 class Backward:
     """The gradients of one call. It may be called any number of times, and holds the call's record until dropped."""
 
-    def __init__(
-        self, config: Config, join: Callable[[Config, list[Stage]], Weights], x: Any, call: Call, recording: Recording
-    ) -> None:
-        self._config, self._join, self._recording = config, join, recording
+    def __init__(self, network: Network, x: Any, call: Call, recording: Recording) -> None:
+        self._config, self._keys, self._recording = network.config, network.shapes.keys(), recording
         self._rows_shape, self._state_lead = tuple(call.x.shape[:-1]), call.state_lead
         self._has_cells = call.return_cells
-        # Stand-ins that keep x's library and offsets, and not its memory.
-        self._like_x = arrays.to_library_of(call.x, np.empty((*self._rows_shape, 0)))
-        self._ragged = x.with_data(self._like_x) if isinstance(x, Ragged) else None
+        # A stand-in that keeps x's offsets, and not its memory.
+        self._ragged = x.with_data(np.empty((*self._rows_shape, 0))) if isinstance(x, Ragged) else None
 
     def __call__(
         self, dy: Any = None, dstate: Any = None, dcells: Any = None, wrt: Iterable[str] = ARGUMENTS
@@ -50,25 +47,18 @@ class Backward:
         config, wanted = self._config, _wanted(wrt)
         if dcells is not None and not self._has_cells:
             raise ValueError("dcells: expected None, as vjp was called without return_cells, got an array")
-        dx, dinitial, passes = self._recording(
+        dx, dinitial, weights = self._recording(
             self._per_step("dy", dy, config.output_size),
             self._per_part(dstate),
             self._per_step("dcells", dcells, config.directions * config.hidden_size),
             "x" in wanted,
             "params" in wanted,
         )
-        if dx is not None:
-            dx = self._public(dx) if self._ragged is None else self._ragged.with_data(self._public(dx))
-        state = tuple(self._public(part.reshape(*self._state_lead, part.shape[-1])) for part in dinitial)
-        params = passes and {
-            name + suffix(*divmod(index, config.directions)): self._public(gradient)
-            for index, stages in enumerate(passes)
-            for name, gradient in self._join(config, stages).items()
-        }
+        if dx is not None and self._ragged is not None:
+            dx = self._ragged.with_data(dx)
+        state = tuple(part.reshape(*self._state_lead, part.shape[-1]) for part in dinitial)
+        params = None if weights is None else dict(zip(self._keys, weights, strict=True))
         return Gradients(dx, (state if len(state) == 2 else state[0]) if "state" in wanted else None, params)
-
-    def _public(self, array: Array) -> Array:
-        return arrays.to_library_of(self._like_x, array)
 
     def _per_step(self, name: str, gradient: Any, width: int) -> Array | None:
         if isinstance(gradient, Ragged):

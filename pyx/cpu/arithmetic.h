@@ -19,9 +19,9 @@ typedef struct {
   int element_size, lanes;
   int gates, units, depth;
   int panels, panel_vectors;
-  const char* source;  // [gates][units][depth]
+  const char* source;           // [gates][units][depth]
   ptrdiff_t transposed_stride;  // if not 0, there is one gate, and source is [depth][units] with rows this far apart
-  const char* bias;    // [columns]
+  const char* bias;             // [columns]
   const char* packed[RK_PRODUCT_KINDS];
 } Matrix;
 
@@ -43,7 +43,8 @@ static inline const void* source_column(const Matrix* matrix, int64_t column) {
 // One weight of a source in either layout, or NULL if its column is filling.
 static inline const void* source_weight(const Matrix* matrix, int64_t column, int64_t k) {
   if (matrix->transposed_stride)
-    return column < matrix->units ? matrix->source + k * matrix->transposed_stride + column * matrix->element_size : NULL;
+    return column < matrix->units ? matrix->source + k * matrix->transposed_stride + column * matrix->element_size
+                                  : NULL;
   const char* weights = source_column(matrix, column);
   return weights ? weights + k * matrix->element_size : NULL;
 }
@@ -136,6 +137,8 @@ typedef struct {
   const Product* vector_product;
   // target [count] += each row of source [rows][count]
   void (*add_rows)(char* target, const char* source, ptrdiff_t stride, int rows, int count);
+  // target [vector of units][slots][lane] += source [count][units], in the first `count` slots
+  void (*interleave)(char* target, int slots, const char* source, int count, int units);
   // target [columns][rows] = source [rows][columns]. It reads and writes whole vectors; the target is aligned.
   void (*transpose)(char* target, ptrdiff_t target_stride, const char* source, ptrdiff_t stride, int rows, int columns);
   // Zeros each of the elements [first, last) with that probability, as `key` decides, and scales the others up.

@@ -31,12 +31,13 @@ static void place_buffers(const Backward* backward, BackwardPass* buffers, char*
     const Stage* stage = &pass->stages[i];
     const Matrix* reader = &pass->stages[reader_of(pass, i)].matrices[RECURRENT];
     Matrix* matrix = &buffers->transposed[i];
-    *matrix = transposed_matrix(network, kind, NULL, (ptrdiff_t)reader->depth * network->element_size, reader->gates * reader->units, reader->depth);
+    *matrix = transposed_matrix(network, kind, NULL, (ptrdiff_t)reader->depth * network->element_size,
+                                reader->gates * reader->units, reader->depth);
     matrix->packed[kind] = take(next, round_up(network->products[kind]->packed_size(matrix), CACHE_LINE));
     const ptrdiff_t block = (ptrdiff_t)stage->matrices[RECURRENT].units * network->element_size;
     const ptrdiff_t gates = stage->equation->gates * block, input = at + stage->equation->reads_apart * gates;
     buffers->columns[i] = (DeltaColumns){at, input, input + gates};
-    at = round_up(input + gates + stage->has_constants * stage->equation->constants * block, CACHE_LINE);
+    at = round_up(input + gates + stage->layout.constants.gates * block, CACHE_LINE);
   }
   buffers->delta_stride = row_stride(at);
   buffers->deltas = take(next, backward->tape->rows * buffers->delta_stride + CACHE_LINE);
@@ -143,26 +144,38 @@ static void find_weight_gradients(const Backward* backward, int index, int rank,
   const Pass* pass = &backward->network->passes[index];
   for (int i = 0; i < pass->stage_count; i++) {
     const Stage* stage = &pass->stages[i];
-    const RkStageGradients* wanted = &backward->gradients->stages[index * RK_MAX_STAGES + i];
+    void* const* wanted = backward->gradients->parameters;
+    char *bias = address_of(stage->layout.biases[0], wanted), *constants = address_of(stage->layout.constants, wanted);
     const DeltaColumns columns = backward->buffers[index % backward->network->directions].columns[i];
     const int64_t units = stage->matrices[RECURRENT].units, gates = stage->equation->gates * units;
-    const Target recurrent = {wanted->recurrent, operand_column(pass, i), stage->matrices[RECURRENT].depth};
-    const Target input = {wanted->input, h_width(pass), stage->matrices[INPUT].depth}, none = {0};
+    const Target recurrent = {address_of(stage->layout.recurrent, wanted), operand_column(pass, i),
+                              stage->matrices[RECURRENT].depth};
+    const Target input = {address_of(stage->layout.input, wanted), h_width(pass), stage->matrices[INPUT].depth},
+                 none = {0};
     Bulk products[3];
     int count = 0;
     if (stage->equation->reads_apart) {
       products[count++] = weight_product(backward, index, columns.recurrent, gates, recurrent, none, NULL);
-      products[count++] = weight_product(backward, index, columns.input, gates, input, none, wanted->bias);
+      products[count++] = weight_product(backward, index, columns.input, gates, input, none, bias);
     } else {
-      products[count++] = weight_product(backward, index, columns.input, gates, i ? input : recurrent,
-                                         i ? recurrent : input, wanted->bias);
+      products[count++] =
+          weight_product(backward, index, columns.input, gates, i ? input : recurrent, i ? recurrent : input, bias);
     }
-    if (wanted->constants)
-      products[count++] = weight_product(backward, index, columns.constants, stage->equation->constants * units, none,
-                                         none, wanted->constants);
+    if (constants)
+      products[count++] =
+          weight_product(backward, index, columns.constants, stage->equation->constants * units, none, none, constants);
     for (const Bulk* bulk = products; bulk < products + count; bulk++)
       multiply_bulk(backward->network, backward->division->input_product, bulk, rank, size, all, scratch);
   }
+}
+
+// Biases that are summed have the same gradient.
+static void copy_bias_gradients(const RkNetwork* network, void* const* gradients) {
+  FOR_EACH_STAGE (network, stage)
+    for (const RkPlace *first = stage->layout.biases, *other = first + 1; other < first + RK_MAX_BIASES; other++)
+      if (other->gates)
+        memcpy(address_of(*other, gradients), address_of(*first, gradients),
+               (size_t)other->gates * stage->layout.units * network->element_size);
 }
 
 static bool all_arrive(Member* all) {
@@ -196,7 +209,7 @@ static void work(void* context, int thread, int threads) {
     find_input_gradient(backward, layer, 0, &all, scratch);
     arrive(&all);
     const int ways = threads % directions ? 1 : directions;  // directions to different threads, if that is even
-    for (int direction = thread % ways; backward->gradients->stages && direction < directions; direction += ways)
+    for (int direction = thread % ways; backward->gradients->parameters && direction < directions; direction += ways)
       find_weight_gradients(backward, layer * directions + direction, thread / ways, threads / ways, &all, scratch);
     wait_for_team(&all);  // the second direction adds to rows that other threads wrote
     if (directions > 1) find_input_gradient(backward, layer, 1, &all, scratch);
@@ -217,6 +230,7 @@ RkStatus rk_backward(const RkTape* tape, const RkGradients* gradients, const RkD
     memset(backward.arrivals, 0, 2 * threads * sizeof(Counter));
     run_on_threads(work, &backward, threads, division->seconds);
     return_scratch(memory);
+    if (gradients->parameters) copy_bias_gradients(tape->network, gradients->parameters);
   }
   release_threads(threads);
   free_groups(&backward.groups);

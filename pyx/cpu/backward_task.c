@@ -155,7 +155,7 @@ static void differentiate_stage(const Loop* loop, int index, int64_t step, int r
       .h = track->operands + row * track->operand_stride,
       .h_stride = track->operand_stride,
       .constants = stage->constants,
-      .has_constants = stage->has_constants,
+      .has_constants = stage->layout.constants.gates,
       .d_out = loop->scratch.d_out,
       .d_h = loop->scratch.d_h,
       .d_carry = loop->scratch.d_carry,

@@ -6,12 +6,7 @@
 #include "workspace.h"
 
 // A packed block of the right matrix fills about half the L2 cache, and blocks of the left pass over it.
-#ifndef BD
-#define BD 256
-#define BC 2304
-#define BR 48
-#endif
-enum { BLOCK_DEPTH = BD, BLOCK_COLUMN_BYTES = BC, BLOCK_ROWS = BR };
+enum { BLOCK_DEPTH = 256, BLOCK_COLUMN_BYTES = 2304, BLOCK_ROWS = 48 };
 
 typedef struct {
   char *packed, *transposed, *operand, *out;
@@ -19,13 +14,15 @@ typedef struct {
   size_t size;
 } Buffers;
 
-Matrix transposed_matrix(const RkNetwork* network, RkProductKind kind, const char* source, ptrdiff_t stride, int depth, int units) {
+Matrix transposed_matrix(const RkNetwork* network, RkProductKind kind, const char* source, ptrdiff_t stride, int depth,
+                         int units) {
   Matrix matrix = {.element_size = network->element_size,
                    .lanes = network->arithmetic->lanes,
                    .gates = 1,
                    .units = units,
                    .depth = depth,
-                   .source = source, .transposed_stride = stride};
+                   .source = source,
+                   .transposed_stride = stride};
   const int vectors = divide_up(units, matrix.lanes);
   if (kind == RK_VECTOR_PRODUCT) matrix.panel_vectors = round_up(vectors, 3) < round_up(vectors, 4) ? 3 : 4;
   else matrix.panel_vectors = 2 - vectors % 2;
@@ -35,7 +32,8 @@ Matrix transposed_matrix(const RkNetwork* network, RkProductKind kind, const cha
 
 static Buffers buffers_in(const RkNetwork* network, RkProductKind kind, char* scratch) {
   const Product* product = network->products[kind];
-  const Matrix block = transposed_matrix(network, kind, NULL, 0, BLOCK_DEPTH, BLOCK_COLUMN_BYTES / network->element_size);
+  const Matrix block =
+      transposed_matrix(network, kind, NULL, 0, BLOCK_DEPTH, BLOCK_COLUMN_BYTES / network->element_size);
   Buffers buffers = {.transposed_stride = row_stride(BLOCK_DEPTH * network->element_size),
                      .out_stride = row_stride(BLOCK_COLUMN_BYTES)};
   char* next = scratch;
@@ -115,8 +113,9 @@ void multiply_bulk(const RkNetwork* network, RkProductKind kind, const Bulk* bul
     const int64_t last_row = smaller(bulk->rows, first_row + (end - block) * BLOCK_ROWS);
     for (Place place = {.column = block / per_strip * width}; place.term < bulk->depth; place.term += depth) {
       const char* source = bulk->right + place.term * bulk->right_stride + place.column * network->element_size;
-      Matrix right = transposed_matrix(network, kind, source, bulk->right_stride, smaller(depth, bulk->depth - place.term),
-                                       smaller(width, bulk->columns - place.column));
+      Matrix right =
+          transposed_matrix(network, kind, source, bulk->right_stride, smaller(depth, bulk->depth - place.term),
+                            smaller(width, bulk->columns - place.column));
       product->pack_transposed(&right, 0, right.panels, buffers.packed);
       right.packed[kind] = buffers.packed;
       for (place.row = first_row; place.row < last_row; place.row += BLOCK_ROWS) {

@@ -20,7 +20,8 @@ typedef struct {  // targets = left * right, [rows][depth] by [depth][columns]
 } Bulk;
 
 // A Matrix that Product.pack_transposed can fill from `source` [depth][units].
-Matrix transposed_matrix(const RkNetwork* network, RkProductKind kind, const char* source, ptrdiff_t stride, int depth, int units);
+Matrix transposed_matrix(const RkNetwork* network, RkProductKind kind, const char* source, ptrdiff_t stride, int depth,
+                         int units);
 
 size_t bulk_scratch_size(const RkNetwork* network, RkProductKind kind);
 

@@ -6,37 +6,50 @@
 #include "isa.h"
 #include "memory.h"
 
-// source [count][units] as [vector of units][count][lane], with zeros up to a whole number of panels.
-static char* interleaved(const Matrix* matrix, const void* source, int count) {
-  Matrix row = *matrix;
-  row.source = source, row.gates = count, row.depth = 1;
-  const size_t size = matrix->element_size, columns = (size_t)matrix->panels * panel_units(matrix) * count;
-  char* target = allocate(columns * size);
-  if (!target) return NULL;
-  memset(target, 0, columns * size);
-  for (size_t column = 0; source && column < columns; column++)
-    if (source_column(&row, column)) memcpy(target + column * size, source_column(&row, column), size);
-  return target;
-}
-
-static bool build_stage(Stage* stage, const RkStage* given, const Arithmetic* arithmetic, int element_size) {
-  const Equation* equation = arithmetic->equations;
-  while (strcmp(equation->name, given->equation)) equation++;
-  Matrix matrix = {
-      .element_size = element_size, .lanes = arithmetic->lanes, .gates = equation->gates, .units = given->units};
-  matrix.panel_vectors = 4 - 4 % equation->gates;
-  matrix.panels = divide_up(given->units, panel_units(&matrix));
-  stage->equation = equation, stage->has_constants = given->constants;
-  stage->bias = interleaved(&matrix, given->bias, equation->gates);
-  stage->constants = interleaved(&matrix, given->constants, equation->constants);
-  matrix.source = given->recurrent, matrix.depth = given->recurrent_depth;
+static void describe_stage(Stage* stage, const RkStage* layout, const RkNetwork* network, void* const* parameters) {
+  const Equation* equation = network->arithmetic->equations;
+  while (strcmp(equation->name, layout->equation)) equation++;
+  Matrix matrix = {.element_size = network->element_size,
+                   .lanes = network->arithmetic->lanes,
+                   .gates = equation->gates,
+                   .units = layout->units,
+                   .panel_vectors = 4 - 4 % equation->gates};
+  matrix.panels = divide_up(layout->units, panel_units(&matrix));
+  stage->layout = *layout, stage->equation = equation;
+  matrix.source = address_of(layout->recurrent, parameters), matrix.depth = layout->recurrent_depth;
   stage->matrices[RECURRENT] = matrix;
-  matrix.source = given->input, matrix.depth = given->input_depth, matrix.bias = stage->bias;
+  matrix.source = address_of(layout->input, parameters), matrix.depth = layout->input_depth;
   stage->matrices[INPUT] = matrix;
-  return stage->bias && stage->constants;
 }
 
-RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int directions, const RkPass* passes) {
+// The bytes of `count` numbers for each unit, up to a whole number of panels.
+static size_t vectors_size(const Stage* stage, int count) {
+  const Matrix* matrix = &stage->matrices[RECURRENT];
+  return round_up(panels_size(matrix, matrix->panels) / matrix->gates * count, CACHE_LINE);
+}
+
+static bool interleave_vectors(RkNetwork* network, void* const* parameters) {
+  size_t size = 0;
+  FOR_EACH_STAGE (network, stage)
+    size += vectors_size(stage, stage->equation->gates) + vectors_size(stage, stage->equation->constants);
+  char* next = network->vectors = allocate(size);
+  if (!next) return false;
+  memset(next, 0, size);
+  FOR_EACH_STAGE (network, stage) {
+    const RkStage* layout = &stage->layout;
+    const int gates = stage->equation->gates, constants = stage->equation->constants;
+    char* bias = take(&next, vectors_size(stage, gates));
+    stage->matrices[INPUT].bias = bias, stage->constants = take(&next, vectors_size(stage, constants));
+    for (const RkPlace* place = layout->biases; place < layout->biases + RK_MAX_BIASES; place++)
+      network->arithmetic->interleave(bias, gates, address_of(*place, parameters), place->gates, layout->units);
+    network->arithmetic->interleave(stage->constants, constants, address_of(layout->constants, parameters),
+                                    layout->constants.gates, layout->units);
+  }
+  return true;
+}
+
+RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int directions, const RkPass* passes,
+                             const void* const* parameters) {
   RkNetwork* network = calloc(1, sizeof(RkNetwork) + sizeof(Pass) * layers * directions);
   if (!network) return NULL;
   const Arithmetic* arithmetic = arithmetic_for(isa, element_size);
@@ -49,21 +62,16 @@ RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int direct
     Pass* pass = &network->passes[i];
     pass->stage_count = passes[i].stage_count, pass->reverse = passes[i].reverse, pass->variant = passes[i].variant;
     for (int stage = 0; stage < pass->stage_count; stage++)
-      if (!build_stage(&pass->stages[stage], &passes[i].stages[stage], arithmetic, element_size)) {
-        rk_network_destroy(network);
-        return NULL;
-      }
+      describe_stage(&pass->stages[stage], &passes[i].stages[stage], network, (void* const*)parameters);
   }
-  return network;
+  if (interleave_vectors(network, (void* const*)parameters)) return network;
+  rk_network_destroy(network);
+  return NULL;
 }
-
-#define FOR_EACH_STAGE(network, stage)                                                                       \
-  for (Pass* pass = network->passes; pass < network->passes + network->layers * network->directions; pass++) \
-    for (Stage* stage = pass->stages; stage < pass->stages + pass->stage_count; stage++)
 
 void rk_network_destroy(RkNetwork* network) {
   if (!network) return;
-  FOR_EACH_STAGE (network, stage) free(stage->bias), free(stage->constants);
+  free(network->vectors);
   for (Role role = 0; role < ROLES; role++)
     for (int kind = 0; kind < RK_PRODUCT_KINDS; kind++) free(network->packed[role][kind]);
   free(network);

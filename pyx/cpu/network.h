@@ -5,11 +5,15 @@
 typedef enum { INPUT, RECURRENT, ROLES } Role;
 
 typedef struct {
+  RkStage layout;
   const Equation* equation;
   Matrix matrices[ROLES];  // of the same columns; the input's has depth 0 if the stage takes none
-  char *bias, *constants;
-  bool has_constants;  // otherwise they are zeros
+  char* constants;         // zeros if it has none
 } Stage;
+
+static inline char* address_of(RkPlace place, void* const* parameters) {
+  return place.gates ? (char*)parameters[place.parameter] + place.offset : NULL;
+}
 
 typedef struct {
   Stage stages[RK_MAX_STAGES];
@@ -22,9 +26,14 @@ struct RkNetwork {
   int element_size, layers, directions;
   const Arithmetic* arithmetic;
   const Product* products[RK_PRODUCT_KINDS];
+  char* vectors;                          // the block of all biases and constants
   char* packed[ROLES][RK_PRODUCT_KINDS];  // the blocks that the matrices point into
   Pass passes[];                          // [layers][directions]
 };
+
+#define FOR_EACH_STAGE(network, stage)                                                                             \
+  for (__auto_type pass = network->passes; pass < network->passes + network->layers * network->directions; pass++) \
+    for (__auto_type stage = pass->stages; stage < pass->stages + pass->stage_count; stage++)
 
 static inline const Matrix* first_matrix(const Pass* pass) { return &pass->stages[0].matrices[RECURRENT]; }
 static inline int h_width(const Pass* pass) { return first_matrix(pass)->depth; }

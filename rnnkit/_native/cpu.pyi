@@ -22,7 +22,8 @@ class Kernel:
         return_cells: bool,
         division: Division,
         thread_limit: int,
-        tape: Tape | None = None,
+        tape: Tape | None,
+        weights: Sequence[Any] | None,
     ) -> tuple[NDArray[Any], tuple[NDArray[Any], ...], NDArray[Any] | None]: ...
     def step(self, x: Any, state: Any) -> tuple[Any, Any] | None: ...
 
@@ -37,6 +38,6 @@ class Tape:
         wants_weights: bool,
         real_rows: int,
         division: Division,
-        threads: int,
+        wanted_threads: int,
         thread_limit: int,
-    ) -> tuple[NDArray[Any] | None, list[NDArray[Any]], list[list[list[Any]]] | None]: ...
+    ) -> tuple[NDArray[Any] | None, list[NDArray[Any]], list[NDArray[Any]] | None]: ...

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rnnkit import arrays
 from rnnkit._native.cpu import Kernel, Tape
 from rnnkit.batch import Batch
@@ -53,7 +55,8 @@ class CpuEngine:
 
     def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
         loaded, tape = self._current(), Tape(*dropout)
-        return self._run(loaded, call, tape), CpuRecording(tape, loaded.planner, _extent(call.batch))
+        like_x = arrays.to_library_of(call.x, np.empty(0))
+        return self._run(loaded, call, tape), CpuRecording(tape, loaded.planner, _extent(call.batch), like_x)
 
     @staticmethod
     def _run(loaded: _Loaded, call: Call, tape: Tape | None) -> Result:
@@ -68,6 +71,7 @@ class CpuEngine:
             loaded.division(call.batch, threads),
             threads,
             tape,
+            call.weights,
         )
         if x is call.x:
             return Result(y, state, cells)

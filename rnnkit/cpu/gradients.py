@@ -1,5 +1,6 @@
 """The gradients of a recorded call on the CPU, and how their work is divided."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from rnnkit.cpu.division import Division, Product
 from rnnkit.cpu.planner import RATES, Planner
 from rnnkit.cpu.threads import get_num_threads
 from rnnkit.engine import Derivatives
-from rnnkit.network import Stage
 
 TILE_ROWS = 24  # a product over fewer rows does not repay splitting its operands for the tile unit
 THREAD_SECONDS = 25e-6  # of work that repay one more thread
@@ -20,6 +20,7 @@ class CpuRecording(NamedTuple):
     tape: Tape
     planner: Planner
     extent: tuple[int, int, int]  # sequences, the longest length, and the rows that are not padding
+    like_x: Array  # an empty array of that library
 
     def __call__(
         self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
@@ -27,8 +28,9 @@ class CpuRecording(NamedTuple):
         limit = get_num_threads()
         division, threads = self._division(limit)
         dy, dcells, *parts = (None if array is None else arrays.to_numpy(array) for array in (dy, dcells, *dstate))
-        dx, state, passes = self.tape.backward(dy, parts, dcells, x, weights, self.extent[2], division, threads, limit)
-        return Derivatives(dx, state, None if passes is None else [list(map(Stage._make, each)) for each in passes])
+        dx, state, params = self.tape.backward(dy, parts, dcells, x, weights, self.extent[2], division, threads, limit)
+        public = functools.partial(arrays.to_library_of, self.like_x)
+        return Derivatives(None if dx is None else public(dx), [*map(public, state)], params and [*map(public, params)])
 
     def _division(self, limit: int) -> tuple[Division, int]:
         """The time loop's division, with the product for all other gradients as its input's, and their threads.

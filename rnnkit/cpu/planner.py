@@ -26,12 +26,12 @@ class Planner(NamedTuple):
 
     @classmethod
     def for_network(cls, network: Network, instruction_set: str) -> Self:
-        config, stages = network.config, network.stages(0, 0)
+        config, stages = network.config, network.layout
         size = np.dtype(config.dtype).itemsize
         lanes = isa.VECTOR_BYTES[instruction_set] // size
         columns, weights, grains = 0, 0, config.hidden_size
         for stage in stages:
-            gates, units, depth = stage.recurrent.shape
+            gates, units, depth = network.place(0, 0, stage, stage.recurrent).shape
             panel_units = 4 // gates * lanes
             stage_columns = gates * panel_units * math.ceil(units / panel_units)
             weights += stage_columns * depth
@@ -118,6 +118,8 @@ def _candidates(planner: Planner, threads: int) -> Candidates:
 
 def _splits(network: Network) -> bool:
     """Whether every matrix is far enough inside float32's range for its three bfloat16 parts to add up to it."""
+    if network.weights is None:
+        return False
     largest = (max(array.max(), -array.min()) for array in network.weights.values() if array.ndim == 2)
     return all(value == 0 or 2**-60 < value < 2**60 for value in largest)
 

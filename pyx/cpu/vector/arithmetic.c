@@ -20,5 +20,6 @@ const Arithmetic RK_ARITHMETIC = {.lanes = LANES,
                                   .equations = equations,
                                   .vector_product = &vector_product,
                                   .add_rows = add_rows,
+                                  .interleave = interleave,
                                   .transpose = transpose,
                                   .drop = drop};

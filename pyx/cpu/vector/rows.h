@@ -16,6 +16,13 @@ static void add_rows(char* target, const char* source, ptrdiff_t stride, int row
   if (at < count) add_vector((real*)target + at, source + at * sizeof(real), stride, rows, count - at);
 }
 
+static void interleave(char* target, int slots, const char* source, int count, int units) {
+  for (ptrdiff_t slot = 0; slot < count; slot++)
+    for (ptrdiff_t unit = 0; unit < units; unit += LANES)
+      ((value*)target)[unit / LANES * slots + slot] +=
+          load_lanes((const real*)source + slot * units + unit, units - unit);
+}
+
 RK_INLINE value_bits lane_numbers(void) {
   value_bits numbers;
   FOR_UNROLLED (lane, LANES) numbers[lane] = lane;
