@@ -10,25 +10,27 @@ ctypedef int (*GetContext)(uintptr_t* context) noexcept nogil
 cdef class Repeat:
     """Repeats a checked call, which took `x` and gave `y` and `state`, on tensors of the same shapes.
 
-    `backend.prepared(batch)` gives what to queue. `get_context` is the address of cuCtxGetCurrent.
+    `backend.prepared(key)` gives what to queue. `get_context` is the address of cuCtxGetCurrent.
     """
 
-    cdef object prepared, batch, ordinal, dtype, x_shape, h_shape, c_shape, y_like, h_like, c_like
-    cdef object tensor_type, empty_like, current_stream, allocate, free
+    cdef object prepared, key, ordinal, dtype, flag_dtype, x_shape, h_shape, c_shape
+    cdef tuple y_layout, h_layout, c_layout
+    cdef object tensor_type, empty, current_device, current_stream, allocate, free
     cdef GetContext get_context
     cdef uintptr_t context
     cdef bint has_cell
 
-    def __init__(self, backend, batch, uintptr_t get_context, uintptr_t context, x, y, tuple state):
+    def __init__(self, backend, key, uintptr_t get_context, uintptr_t context, x, y, tuple state):
         torch = sys.modules["torch"]
-        self.prepared, self.batch = backend.prepared, batch
+        self.prepared, self.key, self.flag_dtype = backend.prepared, key, torch.bool
         self.get_context, self.context = <GetContext>get_context, context
         self.ordinal, self.dtype, self.has_cell = y.get_device(), y.dtype, len(state) == 2
         h, c = state[0], state[len(state) - 1]
         self.x_shape, self.h_shape, self.c_shape = x.shape, h.shape, c.shape
-        element = y.new_empty(())  # empty_like is the quickest way to a new tensor, and its model needs no memory
-        self.y_like, self.h_like, self.c_like = element.expand_as(y), element.expand_as(h), element.expand_as(c)
-        self.tensor_type, self.empty_like = torch.Tensor, torch.empty_like
+        self.y_layout, self.h_layout, self.c_layout = [(tuple(a.shape), a.stride(), a.dtype) for a in (y, h, c)]
+        # This is how torch.compile's code allocates, on the current device: it spares the dispatcher.
+        self.tensor_type, self.empty = torch.Tensor, torch._C._dynamo.guards._empty_strided_cuda
+        self.current_device = torch._C._cuda_getDevice
         self.current_stream = torch._C._cuda_getCurrentRawStream
         self.allocate = torch._C._cuda_cudaCachingAllocator_raw_alloc
         self.free = torch._C._cuda_cudaCachingAllocator_raw_delete
@@ -40,35 +42,52 @@ cdef class Repeat:
         result = self.run(x, None if state is None else (state,))
         return None if result is None else (result[0], result[1][0])
 
-    cpdef tuple run(self, x, tuple state):
-        """(y, state), or None if anything needs more than the checked call did."""
+    cpdef tuple run(self, x, tuple state, resets=None, lengths=None):
+        """(y, state), or None if anything needs more than the checked call did.
+
+        It has `resets`, and `lengths` on the GPU, if that call had them, and the caller has checked their shapes.
+        """
         cdef uintptr_t context = 0
         x_at = self.pointer(x, self.x_shape)
         h0_at = 0 if state is None else self.pointer(state[0], self.h_shape)
         c0_at = 0 if state is None or not self.has_cell else self.pointer(state[1], self.c_shape)
         if x_at is None or h0_at is None or c0_at is None or self.get_context(&context) or context != self.context:
             return None
-        prepared = self.prepared(self.batch)
-        if prepared is None:
+        extras = ()
+        if resets is not None or lengths is not None:
+            if lengths is not None:
+                if type(lengths) is not self.tensor_type:
+                    return None
+                lengths = lengths.double()
+            extras = (
+                0 if resets is None else self.address(resets, self.flag_dtype),
+                0 if lengths is None else self.address(lengths, lengths.dtype),
+            )
+            if None in extras:
+                return None
+        prepared = self.prepared(self.key)
+        if prepared is None or self.current_device() != self.ordinal:
             return None
         run, weights, workspace_size = prepared[0], prepared[1], prepared[2]
-        y, h = self.empty_like(self.y_like), self.empty_like(self.h_like if state is None else state[0])
-        c = self.empty_like(self.c_like if state is None else state[1]) if self.has_cell else None
+        y, h = self.empty(*self.y_layout), self.empty(*self.h_layout)
+        c = self.empty(*self.c_layout) if self.has_cell else None
         stream = self.current_stream(self.ordinal)
         workspace = self.allocate(workspace_size, stream) if workspace_size else 0
         try:
             c_at = c.data_ptr() if self.has_cell else 0
-            run(stream, weights.pointer, workspace, x_at, y.data_ptr(), h0_at, h.data_ptr(), c0_at, c_at)
+            run(stream, weights.pointer, workspace, x_at, y.data_ptr(), h0_at, h.data_ptr(), c0_at, c_at, *extras)
         finally:
             if workspace:
                 self.free(workspace)
         return y, ((h, c) if self.has_cell else (h,))
 
     cdef pointer(self, tensor, shape):
-        """The address of a tensor that can be read as it lies, or None."""
-        if type(tensor) is not self.tensor_type or tensor.dtype is not self.dtype or tensor.shape != shape:
+        """The address of x or a state, which vector loads must be able to read, or None."""
+        address = self.address(tensor, self.dtype)
+        return None if address is None or <uintptr_t>address % 16 or tensor.shape != shape else address
+
+    cdef address(self, tensor, dtype):
+        """That of a tensor that can be read as it lies, or None."""
+        if type(tensor) is not self.tensor_type or tensor.dtype is not dtype or tensor.get_device() != self.ordinal:
             return None
-        if tensor.get_device() != self.ordinal or tensor.requires_grad or tensor.is_neg() or not tensor.is_contiguous():
-            return None
-        address = tensor.data_ptr()
-        return None if <uintptr_t>address % 16 else address
+        return None if tensor.requires_grad or tensor.is_neg() or not tensor.is_contiguous() else tensor.data_ptr()

@@ -1,11 +1,12 @@
 from typing import Any
 
-from rnnkit.batch import Batch
-from rnnkit.cuda.backend import Backend
+from rnnkit.cuda.backend import Backend, BatchKey
 
 class Repeat:
     def __init__(
-        self, backend: Backend, batch: Batch, get_context: int, context: int, x: Any, y: Any, state: tuple[Any, ...]
+        self, backend: Backend, key: BatchKey, get_context: int, context: int, x: Any, y: Any, state: tuple[Any, ...]
     ) -> None: ...
     def step(self, x: Any, state: Any) -> tuple[Any, Any] | None: ...
-    def run(self, x: Any, state: tuple[Any, ...] | None) -> tuple[Any, tuple[Any, ...]] | None: ...
+    def run(
+        self, x: Any, state: tuple[Any, ...] | None, resets: Any = None, lengths: Any = None
+    ) -> tuple[Any, tuple[Any, ...]] | None: ...

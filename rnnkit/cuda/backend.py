@@ -1,9 +1,9 @@
 """What the GPU engine asks of each way to run a network."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
-from rnnkit.batch import Batch
+from rnnkit.batch import Batch, Layout
 from rnnkit.call import Call
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.memory import Memory
@@ -18,17 +18,34 @@ class Pointers(NamedTuple):
     x: int  # [batch.rows, input]
     h0: int  # [layers * directions, batch, width of h]; none means zeros
     c0: int  # [layers * directions, batch, hidden]
-    resets: int  # [batch.rows], bytes of 0 or 1
+    resets: int  # [batch.rows], bytes of 0 or 1, at any address
     y: int  # [batch.rows, directions * width of h]; a backend writes every element of the results, padding too
     h: int
     c: int
     cells: int  # [batch.rows, directions * hidden]
 
 
-class Prepared(NamedTuple):
-    """A call without lengths, resets or cells, ready to be queued again. The device's context is current."""
+class BatchKey(NamedTuple):
+    """Batches with equal keys are queued in the same way."""
 
-    run: Callable[..., None]  # takes the stream, then pointers: weights, workspace, x, y, h0, h, c0, c
+    layout: Layout
+    size: int
+    steps: int
+    lengths: bytes | None
+    has_device_lengths: bool
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        lengths = None if batch.lengths is None else batch.lengths.tobytes()
+        return cls(batch.layout, batch.size, batch.steps, lengths, batch.device_lengths is not None)
+
+
+class Prepared(NamedTuple):
+    """A call without cells, ready to be queued again. The device's context is current."""
+
+    # Takes the stream, then pointers: weights, workspace, x, y, h0, h, c0, c, and then, only if the call has either,
+    # resets and the lengths on the device as float64.
+    run: Callable[..., None]
     weights: Memory
     workspace_size: int
 
@@ -44,7 +61,7 @@ class Backend(Protocol):
     def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
         """Queue a call that has at least one sequence and one row, inside `with queue`."""
 
-    def prepared(self, batch: Batch) -> Prepared | None:
+    def prepared(self, key: BatchKey) -> Prepared | None:
         """That call for a batch that has run before, if it is at hand. With None, the call goes through `run`."""
 
     def load(self, network: Network) -> None:

@@ -9,7 +9,7 @@ from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
 from rnnkit.cuda import auto, driver
 from rnnkit.cuda import device as devices
-from rnnkit.cuda.backend import Backend, Pointers
+from rnnkit.cuda.backend import Backend, BatchKey, Pointers
 from rnnkit.cuda.blas import BlasBackend
 from rnnkit.cuda.cudnn.backend import CudnnBackend
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
@@ -29,7 +29,7 @@ BACKENDS: dict[str, Callable[[Network], Backend]] = {
 
 
 class _Last(NamedTuple):
-    """The form of the last plain call on PyTorch's tensors and, once it has come twice, the quick way to repeat it."""
+    """The form of the last call on PyTorch's tensors and, once it has come twice, the quick way to repeat it."""
 
     form: object = None
     repeat: Repeat | None = None
@@ -53,14 +53,15 @@ class CudaEngine:
         return backend.cache
 
     def forward(self, call: Call) -> Result:
-        plain = call.batch.all_equal and call.resets is None and not call.return_cells
-        form, last = (call.batch, call.state_lead, call.x.ndim) if plain else None, self._last
-        if last.repeat is not None and form == last.form and (done := last.repeat.run(call.x, call.state)):
+        batch, last = call.batch, self._last
+        form = (BatchKey.of(batch), call.state_lead, call.x.ndim, call.resets is None, call.return_cells)
+        repeat = last.repeat if form == last.form else None
+        if repeat is not None and (done := repeat.run(call.x, call.state, call.resets, batch.device_lengths)):
             return Result(*done, None)
         with self._queue(call.x) as queue:
             backend = self._backend(call, queue.device)
             result = self._run(backend, call, queue)
-            if plain and isinstance(queue, TorchQueue) and (form != last.form or last.repeat is None):
+            if repeat is None and isinstance(queue, TorchQueue) and not call.return_cells:
                 self._last = _Last(form, self._repeat(backend, call, result, queue) if form == last.form else None)
             return result
 
@@ -97,7 +98,7 @@ class CudaEngine:
     def _run(self, backend: Backend, call: Call, queue: Queue) -> Result:
         config, dtype, lead = self._config, self._config.dtype, tuple(call.x.shape[:-1])
         x = queue.read("x", call.x, dtype)
-        resets = 0 if call.resets is None else queue.read("resets", call.resets, "bool")
+        resets = 0 if call.resets is None else queue.read("resets", call.resets, "bool", alignment=1)
         y, y_pointer = queue.empty((*lead, config.output_size), dtype)
         cells, cells_pointer = None, 0
         if call.return_cells:
@@ -119,8 +120,9 @@ class CudaEngine:
 
     def _repeat(self, backend: Backend, call: Call, result: Result, queue: Queue) -> Repeat:
         context = (driver.address("cuCtxGetCurrent"), int(queue.device.context))
-        repeat = Repeat(backend, call.batch, *context, call.x, result.y, result.state)
-        if call.x.ndim == len(call.state_lead):  # a step: sequences have one axis more
+        repeat = Repeat(backend, BatchKey.of(call.batch), *context, call.x, result.y, result.state)
+        is_step = call.batch.all_equal and call.x.ndim == len(call.state_lead)  # sequences have one axis more
+        if is_step and call.resets is None:
             self.quick_step = repeat.step
         return repeat
 

@@ -1,6 +1,5 @@
 """What the "fused" and "blas" backends share: layer after layer, one product for the input, then a time loop."""
 
-import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,13 +12,13 @@ from rnnkit.activations import Activation
 from rnnkit.batch import Batch
 from rnnkit.call import Call
 from rnnkit.cuda import cublas, memory
-from rnnkit.cuda.backend import Pointers, Prepared
+from rnnkit.cuda.backend import BatchKey, Pointers, Prepared
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.input_product import InputProduct, Room, aligned
 from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.queue import Queue
-from rnnkit.cuda.sequences import BATCH_FIELDS, ROW_LIMIT, DeviceBatch, Sequences, describe
+from rnnkit.cuda.sequences import BATCH_FIELDS, ROW_LIMIT, DeviceBatch, Sequences, Table
 from rnnkit.network import CellOptions, Config, Network, Stage
 
 LAYER_FIELDS = f"{BATCH_FIELDS}9P"  # Layer in cuda_src/layer.cuh
@@ -63,25 +62,40 @@ class Program(ABC):
     scratch_bytes = 0
 
     def __init__(self, stack: Stack, batch: Batch) -> None:
-        self.stack, self.batch = stack, batch
+        self.stack, self._table = stack, Table(stack.sequences, batch)
+        self._table_bytes = aligned(self._table.size, _SCRATCH_ALIGNMENT)
 
     @abstractmethod
     def run(self, stream: int, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None: ...
 
-    def repeat(self, stream: int, _: int, scratch: int, x: int, y: int, h0: int, h: int, c0: int, c: int) -> None:
-        """Prepared.run."""
-        self.run(stream, scratch, self._without_lengths, (x, h0, c0, 0, y, h, c, 0))
+    def prepared(self) -> Prepared:
+        return Prepared(self._queue, self.stack.parameters[0], self._table_bytes + self.scratch_bytes)
 
-    @functools.cached_property
-    def _without_lengths(self) -> DeviceBatch:
-        return describe(self.batch, 0, 0)
+    def _queue(
+        self,
+        stream: int,
+        _weights: int,
+        workspace: int,
+        x: int,
+        y: int,
+        h0: int,
+        h: int,
+        c0: int,
+        c: int,
+        resets: int = 0,
+        lengths: int = 0,
+        cells: int = 0,
+    ) -> None:
+        batch = self._table.write(stream, workspace, lengths, resets, y, cells)
+        self.run(stream, workspace + self._table_bytes, batch, (x, h0, c0, resets, y, h, c, cells))
 
 
 class LoopProgram(Program):
     def __init__(self, stack: Stack, batch: Batch) -> None:
         super().__init__(stack, batch)
         config, products, item_size = stack.config, stack.products, DTYPES[stack.config.dtype].size
-        self._rows, self._steps = batch.rows, stack.loop.steps(batch)
+        # A program outlives its call, so it must not keep the caller's array.
+        self._rows, self._steps = batch.rows, stack.loop.steps(batch._replace(device_lengths=None))
         self._h_bytes = config.directions * batch.size * config.state_widths[0] * item_size
         self._c_bytes = config.directions * batch.size * config.hidden_size * item_size
         # The scratch is laid out as a Room. The input's parts are done with when the time loop starts in their place.
@@ -113,7 +127,7 @@ class StackBackend(ABC):
     def __init__(self, network: Network) -> None:
         self._network, self._config = network, network.config
         self._stack: Stack | None = None
-        self._program: Program | None = None  # of the last batch without lengths
+        self._latest: tuple[BatchKey, Prepared] | None = None
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -125,27 +139,28 @@ class StackBackend(ABC):
         return f"takes at most {ROW_LIMIT} rows" if call.batch.rows > ROW_LIMIT else None
 
     def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
+        batch, key = call.batch, BatchKey.of(call.batch)
         with self._lock:
             self._stack = stack = self._stack or self._upload(queue.device)
-            program = stack.loop.shortcut(stack, call.batch) or LoopProgram(stack, call.batch)
-            if call.batch.all_equal:
-                self._program = program
-        batch = stack.sequences.prepare(queue, call.batch, pointers.resets, pointers.y, pointers.cells)
-        program.run(queue.stream, queue.scratch(program.scratch_bytes), batch, pointers)
+            prepared = self.prepared(key) or (stack.loop.shortcut(stack, batch) or LoopProgram(stack, batch)).prepared()
+            self._latest = key, prepared
+        x, h0, c0, resets, y, h, c, cells = pointers
+        lengths = queue.read("lengths", batch.device_lengths, "float64", alignment=8) if key.has_device_lengths else 0
+        prepared.run(
+            queue.stream, 0, queue.scratch(prepared.workspace_size), x, y, h0, h, c0, c, resets, lengths, cells
+        )
 
-    def prepared(self, batch: Batch) -> Prepared | None:
-        program = self._program
-        if program is None or program.batch != batch:
-            return None
-        return Prepared(program.repeat, program.stack.parameters[0], program.scratch_bytes)
+    def prepared(self, key: BatchKey) -> Prepared | None:
+        latest = self._latest
+        return latest[1] if latest is not None and latest[0] == key else None
 
     def load(self, network: Network) -> None:
         with self._lock:
-            self._network, self._stack, self._program = network, None, None
+            self._network, self._stack, self._latest = network, None, None
 
     def close(self) -> None:
         with self._lock:
-            self._stack = self._program = None
+            self._stack = self._latest = None
 
     def _upload(self, device: Device) -> Stack:
         memory.refuse_capture(device)

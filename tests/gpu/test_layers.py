@@ -193,6 +193,17 @@ def test_repeated_calls_on_tensors_follow_their_own_arguments(backend, variant):
 
 
 @each_backend
+@each_direction
+@pytest.mark.parametrize("lengths", [[3, 7, 5, 1], UNSORTED, [1, 2, 4] * 100], ids=["few", "empty", "many"])
+def test_ragged_batches_of_one_size_do_not_stand_in_for_each_other(backend, direction, lengths):
+    net = make("lstm", backend, **direction)
+    for seed in range(8):
+        x = rk.Ragged.from_lengths(normal(sum(lengths), 5, seed=seed), np.roll(lengths, seed // 4))
+        state = random_state(net, len(lengths), seed=seed) if seed % 2 else None
+        assert_matches_reference(net, *moved((x, state), "torch"))
+
+
+@each_backend
 def test_a_step_takes_and_refuses_what_a_call_does(backend):
     torch, net = cuda_torch(), make("lstm", backend)
     x, (h, c) = moved((normal(2, 5), random_state(net, 2)), "torch")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rnnkit as rk
-from tests.agreement import assert_matches_reference, assert_same_results, named
+from tests.agreement import assert_matches_reference, assert_result_matches, assert_same_results, named
 from tests.gpu.support import DEVICE_LIBRARIES, cuda_torch, make, moved, needs_gpu
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
 
@@ -73,7 +73,8 @@ def test_lengths_on_the_gpu_of_the_wrong_shape_or_type_are_named(backend):
 def test_a_captured_call_follows_new_lengths_and_resets(backend, hidden):
     torch, net = cuda_torch(), make("lstm", backend, 5, hidden, bidirectional=True)
     x, lengths, resets = moved((normal(7, 7, 5), LENGTHS, random_resets(7, 7)), "torch")
-    net(x)
+    for _ in range(2):
+        net(x, lengths=lengths, resets=resets)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # which any wait for the GPU would break
         result = net(x, lengths=lengths, resets=resets)
@@ -88,3 +89,22 @@ def test_calls_without_lengths_do_not_stand_in_for_one_with(backend):
     net, (x, lengths) = make("gru", backend), moved((normal(7, 7, 5), LENGTHS), "torch")
     for given in (None, None, None, lengths, lengths, lengths, None):
         assert_matches_reference(net, x, lengths=given)
+
+
+@pytest.mark.parametrize("lengths_on_gpu", [False, True])
+def test_repeated_calls_follow_their_own_lengths_and_resets(backend, lengths_on_gpu):
+    net = make("lstm", backend, num_layers=2, bidirectional=True)
+    for seed in range(8):
+        x, flags = moved((normal(7, 7, 5, seed=seed), normal(8, 7, seed=seed) > 0.5), "torch")
+        lengths = moved(np.roll(LENGTHS, seed), "torch") if lengths_on_gpu else np.roll(LENGTHS, seed // 4)
+        assert_matches_reference(net, x, None, lengths, flags[1:])
+    for resets in (flags[1:].T, flags[1:] * 0.5, flags[1:].cpu(), None):
+        assert_matches_reference(net, x, None, lengths, resets)
+
+
+def test_repeated_steps_follow_their_own_resets(backend):
+    net = make("lstm", backend)
+    x, state = moved((normal(3, 5), random_state(net, 3)), "torch")
+    for resets in [*moved(normal(4, 3) > 0, "torch"), None, None, None]:
+        y, final = net.step(x, state, resets)
+        assert_result_matches((y[None], final), net, x[None], state, None, None if resets is None else resets[None])

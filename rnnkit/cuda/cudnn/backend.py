@@ -1,12 +1,16 @@
 """Runs a network through cudnnRNNForward, and makes up for what that lacks."""
 
+import functools
+
+from rnnkit._native.packing import Packer
 from rnnkit.activations import SIGMOID, TANH
 from rnnkit.batch import Batch
 from rnnkit.call import Call
-from rnnkit.cuda.backend import Pointers, Prepared
+from rnnkit.cuda.backend import BatchKey, Pointers, Prepared
 from rnnkit.cuda.cudnn import api, packing
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
+from rnnkit.cuda.cudnn.handle import Entry
 from rnnkit.cuda.cudnn.packing import Segment
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
@@ -50,16 +54,18 @@ class CudnnBackend:
             return
         weights = self.cache.weights(queue, self._rnn, network, self._parts)
         if shape := self._shape_in_place(batch):
-            self._forward(queue, self._rnn, shape, weights, x, y, h0, h, c0, c)
-            if batch.lengths is None:
-                self.cache.keep_latest(self._rnn, batch, network, weights)
+            prepared = self._forward(queue, self._rnn, shape, weights, None, x, y, h0, h, c0, c)
         else:
             segments = packing.segments(batch, self._config.reverse)
             self._prefill(queue, batch, segments, pointers)
-            self._run_packed(queue, self._rnn, weights, batch, segments, pointers)
+            calls = self._run_packed(queue, self._rnn, weights, batch, segments, pointers)
+            if not segments or (segments[0].rows, segments[0].shape.size) != (batch.rows, batch.size):
+                return  # one call of cuDNN has not written all results
+            shape, prepared = segments[0].shape, calls[0]
+        self.cache.keep_latest(self._rnn, shape, BatchKey.of(batch), network, prepared)
 
-    def prepared(self, batch: Batch) -> Prepared | None:
-        return self.cache.latest(batch, self._network)
+    def prepared(self, key: BatchKey) -> Prepared | None:
+        return self.cache.latest(key, self._network)
 
     def load(self, network: Network) -> None:
         self._network = network
@@ -106,31 +112,41 @@ class CudnnBackend:
 
     def _run_packed(
         self, queue: Queue, rnn: Rnn, weights: Memory, batch: Batch, segments: list[Segment], at: Pointers
-    ) -> None:
-        x_bytes, y_bytes = rnn.input_size * self._item_size, rnn.directions * rnn.h_size * self._item_size
-        h_bytes, c_bytes = rnn.h_size * self._item_size, rnn.hidden_size * self._item_size
-        y_pitch = self._config.output_size * self._item_size
-        inputs = ((at.x, x_bytes, x_bytes), (at.h0, h_bytes, h_bytes), (at.c0, c_bytes, c_bytes))
-        outputs = ((at.y, y_bytes, y_pitch), (at.h, h_bytes, h_bytes), (at.c, c_bytes, c_bytes))
+    ) -> list[Prepared]:
+        sizes = (rnn.input_size, rnn.h_size, rnn.hidden_size, rnn.directions * rnn.h_size)
+        widths, y_pitch = tuple([size * self._item_size for size in sizes]), self._config.output_size * self._item_size
+        x, h0, c0, _, y, h, c, _ = at
+        kernels, calls = packing.kernels(queue.device), []
         for segment in segments:
+            packer = Packer(kernels, segment, rnn.layers * rnn.directions, batch.size, widths, y_pitch)
             with queue.scope():
-                packer = packing.Packer(queue, segment, rnn.layers * rnn.directions, batch.size, inputs + outputs)
-                x, h0, c0, y, h, c = packer.packed
-                packer.gather()
-                self._forward(queue, rnn, segment.shape, weights, x, y, h0, h, c0, c)
-                packer.scatter()
-            inputs = (inputs[0], outputs[1], outputs[2])
+                calls.append(self._forward(queue, rnn, segment.shape, weights, packer, x, y, h0, h, c0, c))
+            h0, c0 = h, c
+        return calls
 
-    def _forward(self, queue: Queue, rnn: Rnn, shape: Shape, weights: Memory, *arrays: int) -> None:
-        """`arrays` are x, y, h0, h, c0 and c, in packed order."""
+    def _forward(
+        self, queue: Queue, rnn: Rnn, shape: Shape, weights: Memory, packer: Packer | None, *arrays: int
+    ) -> Prepared:
+        """Queue one call of cuDNN. `arrays` are x, y, h0, h, c0 and c, in packed order unless there is a packer."""
         entry = self.cache.entry(queue.device, rnn, shape)
         try:
-            entry.forward(queue.stream, weights.pointer, queue.scratch(entry.workspace_size), *arrays)
+            return _queue_entry(queue, entry, weights, packer, arrays)
         except api.NotSupportedError:
             if entry.algorithm is Algorithm.STANDARD:
                 raise
-            entry = self.cache.fall_back(queue.device, rnn, shape)
-            entry.forward(queue.stream, weights.pointer, queue.scratch(entry.workspace_size), *arrays)
+            return _queue_entry(queue, self.cache.fall_back(queue.device, rnn, shape), weights, packer, arrays)
+
+
+def _queue_entry(
+    queue: Queue, entry: Entry, weights: Memory, packer: Packer | None, arrays: tuple[int, ...]
+) -> Prepared:
+    if packer is None:
+        prepared = Prepared(entry.forward, weights, entry.workspace_size)
+    else:
+        run = functools.partial(packer.run, entry.forward)
+        prepared = Prepared(run, weights, packer.workspace_size + entry.workspace_size)
+    prepared.run(queue.stream, weights.pointer, queue.scratch(prepared.workspace_size), *arrays)
+    return prepared
 
 
 def _variant_refusal(config: Config) -> str | None:

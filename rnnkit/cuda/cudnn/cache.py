@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn, Self
 
 from rnnkit import checks
-from rnnkit.batch import Batch
-from rnnkit.cuda.backend import Prepared
+from rnnkit.cuda.backend import BatchKey, Prepared
 from rnnkit.cuda.cudnn import algorithms, api, weights
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
 from rnnkit.cuda.cudnn.handle import Entry, Handle
@@ -31,7 +30,7 @@ class CudnnRNNCache:
         self._entries: OrderedDict[tuple[Rnn, Shape], Entry] = OrderedDict()
         self._network: Network | None = None
         self._weights: dict[Sequence[int], Memory] = {}  # of that network
-        self._latest: tuple[Batch, Network, Prepared] | None = None  # of the most recently used entry
+        self._latest: tuple[BatchKey, Network, Prepared] | None = None  # of the most recently used entry
         self._hits = self._misses = self._evictions = 0
         self.max_entries = max_entries
 
@@ -72,15 +71,14 @@ class CudnnRNNCache:
                 self._weights[parts] = weights.upload(queue, self._open(queue.device), rnn, network, parts)
             return self._weights[parts]
 
-    def keep_latest(self, rnn: Rnn, batch: Batch, network: Network, weights: Memory) -> None:
-        """Let `latest` give the call that has just run in place, until another entry is used."""
-        key = (rnn, Shape(batch.size, batch.steps))
+    def keep_latest(self, rnn: Rnn, shape: Shape, batch: BatchKey, network: Network, prepared: Prepared) -> None:
+        """Let `latest` give the call that has just run, until another entry is used."""
         with self._lock:
-            if entry := self._entries.get(key):
-                self._entries.move_to_end(key)
-                self._latest = (batch, network, Prepared(entry.forward, weights, entry.workspace_size))
+            if (rnn, shape) in self._entries:
+                self._entries.move_to_end((rnn, shape))
+                self._latest = (batch, network, prepared)
 
-    def latest(self, batch: Batch, network: Network) -> Prepared | None:
+    def latest(self, batch: BatchKey, network: Network) -> Prepared | None:
         latest = self._latest
         if latest is None or latest[0] != batch or latest[1] is not network:
             return None

@@ -1,22 +1,19 @@
 """Between the caller's rows and cuDNN's packed order, for any layout, lengths and direction."""
 
 import functools
-import itertools
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple
 
 from rnnkit._native import packing
 from rnnkit.batch import Batch
-from rnnkit.cuda import kernel
+from rnnkit.cuda import copies, kernel
 from rnnkit.cuda.cudnn.api import MAX_STEPS
 from rnnkit.cuda.cudnn.descriptors import Shape
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.queue import Queue
 
-_THREADS, _ALIGNMENT = 256, 256
+_THREADS = 256
 SMALL_TABLE = 3584  # bytes that travel with the launch, which spares an upload
-Rows: TypeAlias = tuple[int, int, int]  # the caller's pointer or 0 for none, bytes in a row, bytes from row to row
 
 
 class Segment(NamedTuple):
@@ -45,37 +42,21 @@ def shape_in_place(batch: Batch) -> Shape | None:
     return None
 
 
-class Packer:
-    """Moves one segment's rows of x, h0 and c0 to scratch memory, and those of y, h and c back from it."""
+class Kernels(NamedTuple):
+    """What a Packer queues on one device."""
 
-    def __init__(self, queue: Queue, segment: Segment, states: int, batch_size: int, arrays: Sequence[Rows]) -> None:
-        """`arrays` are those six, with each state [states, batch_size, width]."""
-        (size, steps, _), rows, table, stride = segment
-        uploaded = queue.upload(table) if len(table) > SMALL_TABLE else 0
-        self._queue, self._table = queue, b"" if uploaded else table
-        self._layout = (uploaded, size, steps, rows, stride, states, batch_size)
-        self._word = word = kernel.word_size(*itertools.chain(*arrays))
-        counts = (rows, states * size, states * size) * 2
-        self._sizes = [at and count * width for (at, width, _), count in zip(arrays, counts, strict=True)]
-        free = queue.scratch(sum(self._sizes) + len(arrays) * _ALIGNMENT)
-        self._fields: list[int] = []
-        for (at, width, pitch), size in zip(arrays, self._sizes, strict=True):
-            self._fields += (free, at, width // word, pitch // word) if at else (0, 0, 0, 0)
-            free += -(-size // _ALIGNMENT) * _ALIGNMENT
-        self.packed = self._fields[::4]  # the six pointers for cuDNN
-
-    def gather(self) -> None:
-        self._move("gather", sum(self._sizes[:3]), self._fields[:12])
-
-    def scatter(self) -> None:
-        self._move("scatter", sum(self._sizes[3:]), self._fields[12:])
-
-    def _move(self, name: str, size: int, fields: list[int]) -> None:
-        launch = _kernel(self._queue.device, name, self._word).launch
-        launch(self._queue.stream, -(-size // (self._word * _THREADS)), *self._layout, *fields, self._table)
+    launchers: Callable[[int], list[Callable[..., None]]]  # of gather and scatter, for words of so many bytes
+    upload: Callable[[int, bytes, int], None]  # takes the stream, a table and its place
+    threads: int = _THREADS
+    small_table: int = SMALL_TABLE
 
 
 @functools.cache
-def _kernel(device: Device, name: str, word: int) -> Kernel:
-    function = kernel.function(device, "packing.cu", name, WORD=word, SMALL_TABLE=SMALL_TABLE)
-    return Kernel(function, f"P6q{3 * 'PPqq'}{SMALL_TABLE}s", _THREADS)
+def kernels(device: Device) -> Kernels:
+    return Kernels(functools.cache(functools.partial(_launchers, device)), functools.partial(copies.upload, device))
+
+
+def _launchers(device: Device, word: int) -> list[Callable[..., None]]:
+    fields, defines = f"P6q{3 * 'PPqq'}{SMALL_TABLE}s", {"WORD": word, "SMALL_TABLE": SMALL_TABLE}
+    functions = (kernel.function(device, "packing.cu", name, **defines) for name in ("gather", "scatter"))
+    return [Kernel(function, fields, _THREADS).launch for function in functions]
