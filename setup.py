@@ -35,7 +35,7 @@ def extension(source: Path) -> Extension:
         f"rnnkit._native.{source.stem}",
         [str(source), *sorted(map(str, folder.glob("*.c")))],
         include_dirs=["include", "pyx", numpy.get_include()],
-        depends=[*HEADERS, *sorted(map(str, folder.glob("*/*.c")))],
+        depends=[*HEADERS, *map(str, Path("pyx").glob("*.pxi")), *sorted(map(str, folder.glob("*/*.c")))],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"), ("_GNU_SOURCE", None)],
         extra_compile_args=[*C_FLAGS, *threaded],
         extra_link_args=threaded,

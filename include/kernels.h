@@ -7,11 +7,12 @@
 typedef enum { RK_OK, RK_OUT_OF_MEMORY, RK_INTERRUPTED } RkStatus;
 typedef enum { RK_BASELINE, RK_AVX2, RK_AVX512, RK_AMX } RkIsa;
 
-// The ways to multiply by weights. Each has its own packed layout.
+// The ways to multiply by weights. Each but the last has its own packed layout.
 typedef enum {
-  RK_BLAS_PRODUCT,    // OpenBLAS
-  RK_VECTOR_PRODUCT,  // register tiles of fused multiply-adds
-  RK_TILE_PRODUCT,    // float32 as three bfloat16 parts, on the AMX unit
+  RK_BLAS_PRODUCT,      // OpenBLAS
+  RK_VECTOR_PRODUCT,    // register tiles of fused multiply-adds
+  RK_TILE_PRODUCT,      // float32 as three bfloat16 parts, on the AMX unit
+  RK_IN_PLACE_PRODUCT,  // like the vector one, from weights that are not packed
   RK_PRODUCT_KINDS,
 } RkProductKind;
 
@@ -50,12 +51,14 @@ typedef struct {  // one direction of one layer
 typedef struct RkNetwork RkNetwork;
 typedef struct RkTape RkTape;
 
-// Step t of sequence s is row (offsets ? offsets[s] : s * sequence_stride) + t * step_stride of x, y, cells and resets.
+// Step t of sequence s is row (offsets ? offsets[s] : s * sequence_stride) + t * step_stride of x, y, cells and resets;
+// or with step_offsets, row step_offsets[t] + s.
 typedef struct {
   int64_t sequences, rows;
-  int64_t steps;           // the padded length; with offsets, the longest
-  const int64_t* lengths;  // [sequences], or NULL if all are `steps`; must not change during the call
-  const int64_t* offsets;  // [sequences], or NULL for padded data; likewise
+  int64_t steps;                // the padded length; with offsets, the longest
+  const int64_t* lengths;       // [sequences], or NULL if all are `steps`; must not change during the call
+  const int64_t* offsets;       // [sequences], or NULL for padded data; likewise
+  const int64_t* step_offsets;  // [steps], or NULL; likewise. With them no row is padding
   int64_t sequence_stride, step_stride;
   const void* x;             // [rows][input]
   const uint8_t* resets;     // [rows], or NULL
@@ -103,17 +106,18 @@ void rk_network_destroy(RkNetwork* network);
 // of these from overlapping on one network; rk_forward may run meanwhile.
 RkStatus rk_network_prepare(RkNetwork* network, const RkDivision* division);
 
-// Runs a call on a prepared network, with fewer threads than planned if concurrent calls leave fewer of
-// `thread_limit`. Floating-point modes are left as found.
+// Runs a call, with fewer threads than planned if concurrent calls leave fewer of `thread_limit`. Weights that were not
+// prepared are packed by the threads that use them, for this call alone. Floating-point modes are left as found.
 RkStatus rk_forward(const RkNetwork* network, const RkCall* call, const RkDivision* division, int thread_limit);
 
 // Room for what the gradients of `call` need, which rk_forward fills. With it, that call drops each output of every
-// layer but the last with probability `dropout`. The network, and the call's lengths, offsets and resets, outlive the
-// tape unchanged. Returns NULL if memory runs out.
+// layer but the last with probability `dropout`. The call's lengths, offsets and resets outlive the tape unchanged.
+// Returns NULL if memory runs out.
 RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double dropout, uint64_t seed);
 void rk_tape_destroy(RkTape* tape);
 
-// Finds the gradients of a recorded call. The tape is only read. `division` divides the time loop, and its
-// input_product serves the gradients of the input and the weights, which up to `threads` threads share.
-RkStatus rk_backward(const RkTape* tape, const RkGradients* gradients, const RkDivision* division, int threads,
-                     int thread_limit);
+// Finds the gradients of a call that was recorded on this network or one like it. The tape is only read. `division`
+// divides the time loop, and its input_product serves the gradients of the input and the weights, which up to `threads`
+// threads share.
+RkStatus rk_backward(const RkNetwork* network, const RkTape* tape, const RkGradients* gradients,
+                     const RkDivision* division, int threads, int thread_limit);

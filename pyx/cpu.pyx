@@ -1,49 +1,37 @@
 """The boundary to the CPU kernels: arrays become pointers, and the GIL is released."""
 
-cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from kernels cimport (
     RK_OK,
     RK_OUT_OF_MEMORY,
-    RkActivation,
     RkCall,
     RkDivision,
     RkGradients,
-    RkNetwork,
-    RkPass,
-    RkPlace,
-    RkStage,
     RkStatus,
     RkTape,
-    RkVariant,
     rk_backward,
     rk_forward,
     rk_isa_supported,
-    rk_network_create,
-    rk_network_destroy,
     rk_network_prepare,
     rk_tape_create,
     rk_tape_destroy,
     rk_use_blas,
 )
-from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
-from libc.string cimport memset
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
 import math
 
-import numpy as np
-
-from rnnkit import arrays
 from rnnkit.cpu import threads
+
+include "host_arrays.pxi"
+include "cpu_network.pxi"
 
 cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals" () noexcept
 
-cnp.import_array()
-
 cdef enum:
-    CACHE_LINE = 64
+    KEPT_DIVISIONS = 1024
 
 
 def isa_supported(int isa):
@@ -59,60 +47,15 @@ cdef int interrupted() noexcept with gil:
     return check_signals()
 
 
-cdef void* address(array) noexcept:
-    return NULL if array is None else cnp.PyArray_DATA(<cnp.ndarray>array)
-
-
-cdef object addresses(list dense):
-    return np.array([<uintptr_t>address(array) for array in dense], np.uintp)
-
-
 cdef int check(RkStatus status) except -1:
     if status == RK_OUT_OF_MEMORY:
         raise MemoryError("out of memory for the call's scratch")
     return -1 if PyErr_Occurred() else 0
 
 
-cdef RkActivation activation_of(activation):
-    return RkActivation(activation.kind, activation.alpha, activation.beta)
-
-
-cdef RkPlace place_of(network, int layer, int direction, stage, gates):
-    if gates is None:
-        return RkPlace(0, 0, 0)
-    parameter, offset, _ = network.place(layer, direction, stage, gates)
-    return RkPlace(parameter, gates.size, offset * np.dtype(network.config.dtype).itemsize)
-
-
-cdef void describe_pass(RkPass* described, network, list equations, int layer, int direction):
-    options = network.config.cell_options[direction]
-    described.stage_count, described.reverse = len(network.layout), network.config.reverse or direction == 1
-    cdef RkVariant* variant = &described.variant
-    variant.gate, variant.candidate = activation_of(options.gate), activation_of(options.candidate)
-    variant.cell, variant.clip = activation_of(options.cell), options.clip or 0
-    variant.peepholes, variant.coupled_gates = options.peepholes, options.coupled_gates
-    variant.origin_mode = options.origin_mode
-    cdef RkStage* target
-    for index, stage in enumerate(network.layout):
-        target = &described.stages[<int>index]
-        target.equation, target.units = <bytes>equations[index], stage.units
-        target.recurrent_depth = network.place(layer, direction, stage, stage.recurrent).shape[2]
-        target.input_depth = network.config.layer_input_size(layer) if stage.input else 0
-        target.recurrent = place_of(network, layer, direction, stage, stage.recurrent)
-        target.input = place_of(network, layer, direction, stage, stage.input)
-        target.constants = place_of(network, layer, direction, stage, stage.constants)
-        for slot, gates in enumerate(stage.biases):
-            target.biases[<int>slot] = place_of(network, layer, direction, stage, gates)
-
-
-cdef class Bound:
-    """A network on one set of parameters."""
-
-    cdef RkNetwork* network
-    cdef list parameters  # which it points to
-
-    def __dealloc__(self):
-        rk_network_destroy(self.network)
+cdef bytes division_bytes(division):
+    cdef RkDivision converted = division._asdict()
+    return (<char*>&converted)[:sizeof(RkDivision)]
 
 
 cdef class Kernel:
@@ -121,194 +64,132 @@ cdef class Kernel:
     `choose(sequences, longest, rows, threads)` returns the Division for a call.
     """
 
-    cdef RkPass* described
+    cdef Description description
     cdef Bound own  # None if the network has no weights
-    cdef list equations  # their names, which `described` points to
-    cdef dict shapes
-    cdef object dtype, choose
-    cdef int isa, type_number, item_size, parts
-    cdef bint can_step
-    cdef cnp.npy_intp passes, directions, input_width
-    cdef cnp.npy_intp widths[2]  # of h and c
-    cdef dict converted  # each Division as the bytes of an RkDivision
-    cdef RkDivision step_division  # for the batch size and thread limit of the last step
-    cdef cnp.npy_intp step_sequences
-    cdef object step_threads
+    cdef object choose, input_width, passes
+    cdef tuple state_widths, output_widths  # of h and c; of y and cells
+    cdef int type_number
+    cdef bint can_step, batch_first
+    cdef dict divisions  # by the arguments of `choose`; the network's own weights are packed for them
 
     def __init__(self, network, int isa, choose):
         config = network.config
-        self.isa, self.shapes, self.converted, self.choose = isa, network.shapes, {}, choose
-        self.dtype = np.dtype(config.dtype)
-        self.type_number, self.item_size, self.parts = self.dtype.num, self.dtype.itemsize, len(config.state_widths)
-        self.directions, self.input_width = config.directions, config.input_size
-        self.passes = config.num_layers * config.directions
-        self.widths[0], self.widths[1] = config.state_widths[0], config.hidden_size
-        self.can_step = config.directions == 1 and not config.reverse and network.weights is not None
-        self.equations = [stage.equation.encode() for stage in network.layout]
-        self.described = <RkPass*>PyMem_Calloc(self.passes, sizeof(RkPass))
-        if not self.described:
-            raise MemoryError("out of memory for the layer's description")
-        for index in range(self.passes):
-            layer, direction = divmod(index, self.directions)
-            describe_pass(&self.described[index], network, self.equations, layer, direction)
-        self.own = None if network.weights is None else self.bind(network.weights.values())
+        self.description, self.divisions, self.choose = Description(network, isa), {}, choose
+        self.type_number, self.batch_first = self.description.type_number, config.batch_first
+        self.input_width, self.passes = config.input_size, config.num_layers * config.directions
+        self.state_widths = config.state_widths
+        self.output_widths = tuple([config.directions * width for width in config.state_widths])
+        self.can_step = config.directions == 1 and not config.reverse
+        self.own = None if network.weights is None else self.description.bind(list(network.weights.values()), True)
 
-    def __dealloc__(self):
-        PyMem_Free(self.described)
+    cdef Bound bound_to(self, weights):
+        return self.description.bind(weights, True) if self.own is None else self.own
 
-    cdef Bound bind(self, weights):
-        cdef Bound bound = Bound.__new__(Bound)
-        bound.parameters = []
-        for (key, shape), weight in zip(self.shapes.items(), weights, strict=True):
-            if weight.shape != shape:
-                raise ValueError(f"{key}: expected shape {shape}, got {tuple(weight.shape)}")
-            bound.parameters.append(self.dense(arrays.to_numpy(weight), self.type_number, math.prod(shape)))
-        pointers = addresses(bound.parameters)
-        bound.network = rk_network_create(
-            self.isa, self.item_size, self.passes // self.directions, self.directions, self.described,
-            <const void**>address(pointers),
-        )
-        if not bound.network:
-            raise MemoryError("out of memory for the layer's weights")
-        return bound
-
-    cdef RkDivision prepare(self, Bound bound, division):
+    cdef bytes division(self, tuple key):
         """Packing holds the GIL, which keeps two threads from doing it at once."""
-        cdef RkDivision converted
-        cdef bytes known = self.converted.get(division)
-        if known is None:
-            converted = division._asdict()
-            if len(self.converted) >= 256:
-                self.converted.clear()
-            self.converted[division] = (<char*>&converted)[:sizeof(RkDivision)]
-        else:
-            converted = (<RkDivision*><char*>known)[0]
-        if rk_network_prepare(bound.network, &converted) != RK_OK:
-            raise MemoryError("out of memory for the layer's packed weights")
-        return converted
+        cdef bytes division = self.divisions.get(key)
+        if division is None:
+            division = division_bytes(self.choose(*key))
+            if self.own is not None and rk_network_prepare(self.own.network, <RkDivision*><char*>division) != RK_OK:
+                raise MemoryError("out of memory for the layer's packed weights")
+            if len(self.divisions) >= KEPT_DIVISIONS:
+                self.divisions.clear()
+            self.divisions[key] = division
+        return division
 
-    cdef int run(self, Bound bound, RkCall* call, RkDivision division, int thread_limit) except -1:
-        cdef RkStatus status
-        call.interrupted = interrupted
-        with nogil:
-            status = rk_forward(bound.network, call, &division, thread_limit)
-        return check(status)
-
-    cdef object dense(self, array, int type_number, cnp.npy_intp size):
-        """`array`, copied only if need be. Its size is checked again, as another thread may have changed it."""
-        array = cnp.PyArray_FROM_OTF(array, type_number, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
-        if cnp.PyArray_SIZE(array) != size:
-            raise ValueError(f"expected an array of {size} elements, got shape {array.shape}")
-        return array
-
-    cdef object new_state(self, RkCall* call, bint batched):
-        cdef cnp.npy_intp shape[3]
+    cdef tuple run(self, Bound bound, RkCall* call, tuple extent, limit, tuple lead, tuple state_lead, bint as_tensor):
+        """Makes y [*lead, width] and the state, and runs the call. `extent` is `choose`'s first three arguments."""
         cdef int part
-        shape[0], shape[1] = self.passes, call.sequences
-        state = []
-        for part in range(self.parts):
-            shape[1 + batched] = self.widths[part]
-            array = cnp.PyArray_EMPTY(2 + batched, shape, self.type_number, 0)
-            call.final[part] = address(array)
-            state.append(array)
-        return tuple(state)
+        y = new_array(lead + self.output_widths[:1], self.type_number)
+        call.y, call.interrupted = address(y), interrupted
+        state = [new_array(state_lead + (width,), self.type_number) for width in self.state_widths]
+        for part in range(len(state)):
+            call.final[part] = address(state[part])
+            state[part] = public(state[part], as_tensor)
+        limit = limit or threads.limit or threads.get_num_threads()
+        division = self.division(extent + (limit,))
+        cdef const RkDivision* converted = <RkDivision*><char*>division
+        cdef int thread_limit = limit
+        cdef RkStatus status
+        with nogil:
+            status = rk_forward(bound.network, call, converted, thread_limit)
+        check(status)
+        return public(y, as_tensor), tuple(state)
 
-    cdef object new_output(self, cnp.ndarray x, int part):
-        """Shaped as x but for its width. Aligned to a cache line, so that no store is split and no line shared."""
-        cdef cnp.npy_intp shape[3]
-        cdef int axis, rank = x.ndim
-        for axis in range(rank - 1):
-            shape[axis] = x.shape[axis]
-        shape[rank - 1] = self.directions * self.widths[part]
-        cdef cnp.npy_intp size = cnp.PyArray_MultiplyList(shape, rank) + CACHE_LINE // 4
-        block = cnp.PyArray_EMPTY(1, &size, self.type_number, 0)
-        cdef uintptr_t start = (<uintptr_t>address(block) + CACHE_LINE - 1) & ~(<uintptr_t>CACHE_LINE - 1)
-        output = cnp.PyArray_SimpleNewFromData(rank, shape, self.type_number, <void*>start)
-        cnp.set_array_base(output, block)
-        return output
-
-    def forward(
-        self, x, batch, state, resets, bint batched, bint return_cells, division, int thread_limit, Tape tape, weights
-    ):
-        """Takes NumPy arrays whose shapes fit the layer and `batch`, and returns (y, state, cells)."""
+    def forward(self, given, tuple extent, Tape tape):
+        """Takes a Call, and returns the fields of its Result."""
+        x, batch, state, state_lead, resets, return_cells, weights, thread_limit = given
         cdef RkCall call
         cdef int part
         memset(&call, 0, sizeof(call))
         call.sequences, call.rows, call.steps = batch.size, batch.rows, batch.steps
-        lengths, offsets = batch.lengths, batch.offsets
-        call.lengths, call.offsets = <const int64_t*>address(lengths), <const int64_t*>address(offsets)
-        call.step_stride = batch.step_stride
-        call.sequence_stride = 1 if batch.layout == "time_major" else call.steps
-        x = self.dense(x, self.type_number, call.rows * self.input_width)
+        call.lengths, call.offsets = <const int64_t*>address(batch.lengths), <const int64_t*>address(batch.offsets)
+        call.step_offsets = <const int64_t*>address(batch.step_offsets)
+        call.step_stride, call.sequence_stride = batch.step_stride, call.steps if batch.layout == "batch_major" else 1
+        lead, kept, recorded = tuple(x.shape)[:len(x.shape) - 1], [], [batch]
+        if math.prod(lead) != call.rows:
+            raise ValueError(f"x: expected {call.rows} rows, got shape {tuple(x.shape)}")
+        call.x = dense_address("x", x, self.type_number, lead + (self.input_width,), kept)
         if resets is not None:
-            resets = self.dense(resets if tape is None else resets.copy(), cnp.NPY_BOOL, call.rows)
-        call.x, call.resets = address(x), <const uint8_t*>address(resets)
-        initial = []
-        for part in range(0 if state is None else self.parts):
-            array = self.dense(state[part], self.type_number, self.passes * call.sequences * self.widths[part])
-            initial.append(array)
-            call.initial[part] = address(array)
-        y, cells = self.new_output(x, 0), self.new_output(x, 1) if return_cells else None
-        call.y, call.cells = address(y), address(cells)
-        final = self.new_state(&call, batched)
-        cdef Bound bound = self.own or self.bind(weights)
+            resets = resets if tape is None else np.array(arrays.to_numpy(resets))
+            call.resets = <const uint8_t*>dense_address("resets", resets, cnp.NPY_BOOL, lead, recorded)
+        for part in range(0 if state is None else len(self.state_widths)):
+            shape = state_lead + (self.state_widths[part],)
+            call.initial[part] = dense_address("state", state[part], self.type_number, shape, kept)
+        cells = new_array(lead + self.output_widths[1:], self.type_number) if return_cells else None
+        call.cells = address(cells)
+        cdef Bound bound = self.bound_to(weights)
+        cdef bint as_tensor = is_tensor(x) or arrays.is_torch(x)
         if tape is not None:
-            tape.start(self, bound, &call, x.shape, (bound, lengths, offsets, resets))
-        self.run(bound, &call, self.prepare(bound, division), thread_limit)
-        return y, final, cells
+            tape.kernel, tape.weights, tape.kept, tape.as_tensor = self, weights, recorded, as_tensor
+            tape.lead, tape.state_lead, tape.real_rows = lead, state_lead, extent[2]
+            tape.start(bound, &call)
+        return *self.run(bound, &call, extent, thread_limit, lead, state_lead, as_tensor), public(cells, as_tensor)
 
-    cdef bint is_ready(self, array, int rank, cnp.npy_intp width) noexcept:
-        return (
-            type(array) is cnp.ndarray and cnp.PyArray_TYPE(array) == self.type_number
-            and cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_NDIM(array) == rank
-            and cnp.PyArray_DIM(array, rank - 1) == width
-        )
-
-    def step(self, x, state):
-        """`Layer.step` on arrays that need no conversion. Returns None for anything else, valid or not."""
-        cdef bint batched = self.is_ready(x, 2, self.input_width)
-        if not self.can_step or not (batched or self.is_ready(x, 1, self.input_width)):
+    def quick(self, x, state, weights, thread_limit, bint is_step):
+        """A layer's call or step on arrays that need no conversion. Returns None for anything else, valid or not."""
+        cdef bint as_tensor = is_tensor(x), has_cell = len(self.state_widths) == 2
+        if not (as_tensor or type(x) is cnp.ndarray and weights is None) or is_step and not self.can_step:
+            return None
+        cdef tuple shape = tuple(x.shape), lead = shape[:len(shape) - 1]
+        cdef int part, batched = len(lead) - (not is_step)
+        if not 0 <= batched <= 1 or needs_gradient(x):
             return None
         cdef RkCall call
-        cdef int part
         memset(&call, 0, sizeof(call))
-        call.sequences = call.rows = cnp.PyArray_DIM(x, 0) if batched else 1
-        call.steps = call.sequence_stride = 1
-        call.x = address(x)
-        if state is not None:
-            if self.parts == 2 and (type(state) is not tuple or len(<tuple>state) != 2):
+        call.x = ready_address(x, self.type_number, lead + (self.input_width,))
+        cdef bint time_major = batched and not (is_step or self.batch_first)
+        sequences, steps = lead[time_major] if batched else 1, 1 if is_step else lead[batched - time_major]
+        call.sequences, call.steps = sequences, steps
+        call.rows = call.sequences * call.steps
+        call.step_stride, call.sequence_stride = call.sequences if time_major else 1, 1 if time_major else call.steps
+        state_lead = (self.passes, sequences) if batched else (self.passes,)
+        if not call.x or state is not None and has_cell and (type(state) is not tuple or len(<tuple>state) != 2):
+            return None
+        for part in range(0 if state is None else 1 + has_cell):
+            array = (<tuple>state)[part] if has_cell else state
+            call.initial[part] = ready_address(array, self.type_number, state_lead + (self.state_widths[part],))
+            if not call.initial[part] or type(array) is not type(x) or needs_gradient(array):
                 return None
-            for part in range(self.parts):
-                array = (<tuple>state)[part] if self.parts == 2 else state
-                if not self.is_ready(array, 2 + batched, self.widths[part]) or cnp.PyArray_DIM(array, 0) != self.passes:
-                    return None
-                if batched and cnp.PyArray_DIM(array, 1) != call.sequences:
-                    return None
-                call.initial[part] = address(array)
-
-        thread_limit = threads.limit or threads.get_num_threads()
-        if call.sequences != self.step_sequences or thread_limit is not self.step_threads:
-            self.step_division = self.prepare(self.own, self.choose(call.sequences, 1, call.sequences, thread_limit))
-            self.step_sequences, self.step_threads = call.sequences, thread_limit
-        cdef cnp.npy_intp shape[2]
-        shape[0], shape[1] = call.sequences, self.widths[0]
-        y = cnp.PyArray_EMPTY(1 + batched, shape + 1 - batched, self.type_number, 0)
-        call.y = address(y)
-        final = self.new_state(&call, batched)
-        self.run(self.own, &call, self.step_division, thread_limit)
-        return y, (final if self.parts == 2 else (<tuple>final)[0])
+        cdef Bound bound = self.description.bind(weights, False) if self.own is None else self.own
+        if bound is None:
+            return None
+        result = self.run(bound, &call, (sequences, steps, call.rows), thread_limit, lead, state_lead, as_tensor)
+        return result if has_cell else (result[0], (<tuple>result[1])[0])
 
 
 cdef class Tape:
-    """What one `Kernel.forward` keeps for its gradients, weights included. Any number of threads may use it at once."""
+    """What one `Kernel.forward` keeps for its gradients. Any number of threads may use it at once."""
 
     cdef RkTape* tape
     cdef Kernel kernel
     cdef double dropout
     cdef uint64_t seed
-    cdef cnp.npy_intp sequences, rows
-    cdef object x_shape
-    cdef object kept  # the arrays that the tape points to
+    cdef object weights  # the call's own, which may have moved when they are next read
+    cdef list kept  # the arrays that the tape points to
+    cdef tuple lead, state_lead
+    cdef int64_t rows, real_rows
+    cdef bint as_tensor
 
     def __init__(self, double dropout, uint64_t seed):
         self.dropout, self.seed = dropout, seed
@@ -316,47 +197,50 @@ cdef class Tape:
     def __dealloc__(self):
         rk_tape_destroy(self.tape)
 
-    cdef int start(self, Kernel kernel, Bound bound, RkCall* call, x_shape, kept) except -1:
-        self.kernel, self.x_shape, self.kept = kernel, x_shape, kept
-        self.sequences, self.rows = call.sequences, call.rows
-        call.interrupted = interrupted
+    cdef int start(self, Bound bound, RkCall* call) except -1:
+        self.rows, call.interrupted = call.rows, interrupted
         call.tape = self.tape = rk_tape_create(bound.network, call, self.dropout, self.seed)
         if not self.tape:
             raise MemoryError("out of memory for what the gradients need of the call")
         return 0
 
-    def backward(
-        self, dy, dstate, dcells, bint wants_x, bint wants_weights, int64_t real_rows, division, int wanted_threads,
-        int thread_limit,
-    ):
-        """Returns the gradients of x, of the initial state, and of the parameters; None if unwanted.
+    cdef object new_gradient(self, tuple shape, bint zeroed):
+        array = new_array(shape, self.kernel.type_number)
+        if zeroed:
+            memset(address(array), 0, cnp.PyArray_NBYTES(array))
+        return array
 
-        dy, dcells and each part of dstate are NumPy arrays shaped as the call's results, or None for zeros.
-        """
+    def backward(self, dy, dstate, dcells, bint wants_x, bint wants_weights, division, int wanted, int thread_limit):
+        """Takes a Recording's arguments, a Division and the threads wanted, and returns the fields of Derivatives."""
         cdef Kernel kernel = self.kernel
         cdef RkGradients gradients
+        cdef int part, type_number = kernel.type_number
+        memset(&gradients, 0, sizeof(gradients))
+        kept, state, dx, weights = [], [], None, None
+        if dy is not None:
+            gradients.y = dense_address("dy", dy, type_number, self.lead + kernel.output_widths[:1], kept)
+        if dcells is not None:
+            gradients.cells = dense_address("dcells", dcells, type_number, self.lead + kernel.output_widths[1:], kept)
+        for part in range(len(kernel.state_widths)):
+            shape = self.state_lead + (kernel.state_widths[part],)
+            array = self.new_gradient(shape, dstate[part] is None)
+            if dstate[part] is not None:
+                given = dense_address("dstate", dstate[part], type_number, shape, kept)
+                memcpy(address(array), given, cnp.PyArray_NBYTES(array))
+            gradients.state[part] = address(array)
+            state.append(public(array if len(shape) == 3 else array[:, None], self.as_tensor))
+        if wants_x:
+            dx = self.new_gradient(self.lead + (kernel.input_width,), self.real_rows < self.rows)
+            gradients.x = address(dx)
+        if wants_weights:
+            weights = [self.new_gradient(shape, not self.real_rows) for shape in kernel.description.shapes]
+            pointers = np.array([<uintptr_t>address(array) for array in weights], np.uintp)
+            gradients.parameters = <void**>address(pointers)
+            weights = [public(array, self.as_tensor) for array in weights]
+        cdef Bound bound = kernel.bound_to(self.weights)
         cdef RkDivision converted = division._asdict()
         cdef RkStatus status
-        cdef int part
-        memset(&gradients, 0, sizeof(gradients))
-        dy, dcells = [
-            None if array is None else kernel.dense(array, kernel.type_number, self.rows * kernel.directions * width)
-            for array, width in ((dy, kernel.widths[0]), (dcells, kernel.widths[1]))
-        ]
-        state = []
-        for part in range(kernel.parts):
-            state.append(np.zeros((kernel.passes, self.sequences, kernel.widths[part]), kernel.dtype))
-            if dstate[part] is not None:
-                state[part].reshape(dstate[part].shape)[...] = dstate[part]
-            gradients.state[part] = address(state[part])
-        dx = (np.empty if real_rows == self.rows else np.zeros)(self.x_shape, kernel.dtype) if wants_x else None
-        gradients.y, gradients.cells, gradients.x = address(dy), address(dcells), address(dx)
-        weights = None
-        if wants_weights:
-            weights = [(np.empty if real_rows else np.zeros)(shape, kernel.dtype) for shape in kernel.shapes.values()]
-            pointers = addresses(weights)
-            gradients.parameters = <void**>address(pointers)
         with nogil:
-            status = rk_backward(self.tape, &gradients, &converted, wanted_threads, thread_limit)
+            status = rk_backward(bound.network, self.tape, &gradients, &converted, wanted, thread_limit)
         check(status)
-        return dx, state, weights
+        return public(dx, self.as_tensor), state, weights

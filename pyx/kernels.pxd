@@ -42,6 +42,7 @@ cdef extern from "kernels.h" nogil:
         int64_t sequences, rows, steps
         const int64_t* lengths
         const int64_t* offsets
+        const int64_t* step_offsets
         int64_t sequence_stride, step_stride
         const void* x
         const uint8_t* resets
@@ -81,5 +82,6 @@ cdef extern from "kernels.h" nogil:
     RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double dropout, uint64_t seed)
     void rk_tape_destroy(RkTape* tape)
     RkStatus rk_backward(
-        const RkTape* tape, const RkGradients* gradients, const RkDivision* division, int threads, int thread_limit
+        const RkNetwork* network, const RkTape* tape, const RkGradients* gradients, const RkDivision* division,
+        int threads, int thread_limit,
     )

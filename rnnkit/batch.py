@@ -8,11 +8,14 @@ from rnnkit import arrays
 from rnnkit.arrays import Array, Indices
 from rnnkit.ragged import check_lengths
 
-Layout = Literal["ragged", "time_major", "batch_major"]
+Layout = Literal["ragged", "time_major", "batch_major", "packed"]
 
 
 class Batch(NamedTuple):
-    """Step t of sequence s is row `starts[s] + t * step_stride`, for t below its length. Other rows are padding."""
+    """Step t of sequence s is row `starts[s] + t * step_stride`, for t below its length. Other rows are padding.
+
+    In the packed layout, PyTorch's, sequences are sorted longest first and it is row `step_offsets[t] + s`.
+    """
 
     layout: Layout
     size: int  # sequences
@@ -20,6 +23,7 @@ class Batch(NamedTuple):
     lengths: Indices | None  # [size]; None if every sequence has `steps` steps
     offsets: Indices | None = None  # [size + 1]; ragged data only
     device_lengths: Array | None = None  # [size], on the GPU and unchecked; `lengths` is then None
+    step_offsets: Indices | None = None  # [steps + 1]; packed data only
 
     @classmethod
     def ragged(cls, offsets: Indices, lengths: Indices) -> Self:
@@ -36,6 +40,18 @@ class Batch(NamedTuple):
                 raise ValueError(f"lengths: expected {size}, one for each sequence, got {len(lengths)}")
             check_lengths(lengths, steps, "the padded length")
         return cls("batch_major" if batch_first else "time_major", size, steps, lengths)
+
+    @classmethod
+    def packed(cls, batch_sizes: Any) -> Self:
+        """The batch of a PackedSequence, whose step t has `batch_sizes[t]` rows."""
+        sizes = arrays.as_indices("batch_sizes", batch_sizes)
+        if len(sizes) and (sizes[-1] < 0 or sizes[0] > 2**40 // len(sizes) or (sizes[1:] > sizes[:-1]).any()):
+            raise ValueError(f"batch_sizes: expected counts of sequences that never grow, got {sizes}")
+        size = int(sizes[0]) if len(sizes) else 0
+        lengths = len(sizes) - sizes[::-1].searchsorted(np.arange(size), "right")
+        step_offsets = np.zeros(len(sizes) + 1, np.int64)
+        sizes.cumsum(out=step_offsets[1:])
+        return cls("packed", size, len(sizes), lengths, step_offsets=step_offsets)
 
     def with_device_lengths(self, lengths: Array) -> Self:
         """This padded batch, with lengths that stay on the GPU: reading them would make the host wait."""
@@ -59,7 +75,7 @@ class Batch(NamedTuple):
         if self.offsets is not None:
             return self.offsets[:-1]
         sequences = np.arange(self.size, dtype=np.int64)
-        return sequences if self.layout == "time_major" else sequences * self.steps
+        return sequences * self.steps if self.layout == "batch_major" else sequences
 
     @property
     def all_lengths(self) -> Indices:
@@ -68,10 +84,15 @@ class Batch(NamedTuple):
     @property
     def mean_running(self) -> int:
         """How many sequences have an average step, as far as the host knows, and at least 1."""
-        real_rows = self.rows if self.lengths is None or self.offsets is not None else int(self.lengths.sum())
-        return max(1, real_rows // max(1, self.steps))
+        return max(1, self.real_rows // max(1, self.steps))
+
+    @property
+    def real_rows(self) -> int:
+        """Rows that are not padding, as far as the host knows."""
+        return self.rows if self.lengths is None or self.offsets is not None else int(self.lengths.sum())
 
     @property
     def rows(self) -> int:
         """Rows of the array, padding included."""
-        return self.size * self.steps if self.offsets is None else int(self.offsets[-1])
+        ends = self.step_offsets if self.offsets is None else self.offsets
+        return self.size * self.steps if ends is None else int(ends[-1])

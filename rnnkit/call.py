@@ -24,6 +24,7 @@ class Call(NamedTuple):
     # For a network without weights: its parameters in state-dict order, on its device and unchecked, read as they
     # are during this call. A recording reads them again.
     weights: Sequence[Array] | None = None
+    threads: int | None = None  # the most that the CPU may use, if not rnnkit's own limit
 
 
 class Result(NamedTuple):

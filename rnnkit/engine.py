@@ -1,5 +1,6 @@
 """What a layer asks of the code that runs it on one device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -34,6 +35,11 @@ class Engine(Protocol):
 
     def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
         """`Layer.step`'s result if the unchecked arguments are already in the engine's own form, else None."""
+
+    def quick_call(
+        self, x: Any, state: Any, weights: Sequence[Array] | None = None, threads: int | None = None
+    ) -> tuple[Any, Any] | None:
+        """Likewise for whole sequences without lengths or resets. `weights` and `threads` are a Call's."""
 
     def plan(self, call: Call) -> Plan: ...
 

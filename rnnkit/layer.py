@@ -90,6 +90,14 @@ class Layer(ABC):
         y has the same form. The state is h, or (h, c) for an LSTM, each [layers * directions, batch, width].
         `resets` has a boolean for each step of x: True starts a new episode there, from zero state.
         """
+        if (
+            lengths is None
+            and resets is None
+            and return_cells is False
+            and (state is not None or self._default_state is None)
+            and (quick := self._engine.quick_call(x, state))
+        ):
+            return quick
         return _public_result(x, self._engine.forward(self._sequence_call(x, state, lengths, resets, return_cells)))
 
     def vjp(

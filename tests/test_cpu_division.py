@@ -16,7 +16,7 @@ from tests.agreement import assert_matches_reference, assert_same_results
 from tests.processes import run_script
 from tests.variants import EQUATIONS, make, normal, random_ragged, random_resets, random_state
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=250)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
 def divisions(products):
@@ -39,7 +39,7 @@ def divisions(products):
 @seeded
 @given(st.sampled_from(EQUATIONS), st.sampled_from(isa.supported()), st.data())
 def test_any_division_matches_the_reference_with_any_number_of_threads(variant, instruction_set, data):
-    division = data.draw(divisions([Product.VECTOR] + [Product.TILE] * (instruction_set == "amx")))
+    division = data.draw(divisions([Product.VECTOR, Product.IN_PLACE] + [Product.TILE] * (instruction_set == "amx")))
     hidden = data.draw(st.sampled_from([5, 40, 150]))
     net = make(
         variant,

@@ -62,9 +62,10 @@ typedef struct {  // out = operand * panels [first, last) + bias
 } Multiplication;
 
 typedef struct {
-  size_t (*packed_size)(const Matrix* matrix);
-  void (*pack)(const Matrix* matrix, char* packed);
-  void (*pack_transposed)(const Matrix* matrix, int first, int last, char* packed);  // those panels only
+  // These three only if the product reads packed weights. They pack the panels [first, last) into their places.
+  size_t (*packed_size)(const Matrix* matrix);  // the same for each panel
+  void (*pack)(const Matrix* matrix, int first, int last, char* packed);
+  void (*pack_transposed)(const Matrix* matrix, int first, int last, char* packed);
   void (*multiply)(const Multiplication* job);
   // These three only if the product cannot read plain rows. An operand holds a whole number of ROW_TILEs.
   size_t (*converted_row_size)(int depth);
@@ -134,7 +135,7 @@ typedef struct {
 typedef struct {
   int lanes;
   const Equation* equations;  // ends with a NULL name
-  const Product* vector_product;
+  const Product *vector_product, *in_place_product;
   // target [count] += each row of source [rows][count]
   void (*add_rows)(char* target, const char* source, ptrdiff_t stride, int rows, int count);
   // target [vector of units][slots][lane] += source [count][units], in the first `count` slots

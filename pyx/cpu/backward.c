@@ -218,10 +218,10 @@ static void work(void* context, int thread, int threads) {
   member_leave(&all);
 }
 
-RkStatus rk_backward(const RkTape* tape, const RkGradients* gradients, const RkDivision* division, int wanted_threads,
-                     int thread_limit) {
+RkStatus rk_backward(const RkNetwork* network, const RkTape* tape, const RkGradients* gradients,
+                     const RkDivision* division, int wanted_threads, int thread_limit) {
   if (!tape->rows) return RK_OK;
-  Backward backward = {.tape = tape, .network = tape->network, .gradients = gradients, .division = division};
+  Backward backward = {.tape = tape, .network = network, .gradients = gradients, .division = division};
   if (!make_groups(&backward.groups, &tape->call, division)) return RK_OUT_OF_MEMORY;
   const int threads = reserve_threads(wanted_threads, thread_limit, division->seconds);
   char* memory = borrow_scratch(place_memory(&backward, threads, NULL));
@@ -230,7 +230,7 @@ RkStatus rk_backward(const RkTape* tape, const RkGradients* gradients, const RkD
     memset(backward.arrivals, 0, 2 * threads * sizeof(Counter));
     run_on_threads(work, &backward, threads, division->seconds);
     return_scratch(memory);
-    if (gradients->parameters) copy_bias_gradients(tape->network, gradients->parameters);
+    if (gradients->parameters) copy_bias_gradients(network, gradients->parameters);
   }
   release_threads(threads);
   free_groups(&backward.groups);

@@ -19,11 +19,11 @@ void rk_use_blas(void* single_gemm, void* single_gemv, void* double_gemm, void* 
 static size_t column_size(const Matrix* matrix) { return (size_t)matrix->depth * matrix->element_size; }
 static size_t packed_size(const Matrix* matrix) { return column_size(matrix) * matrix->panels * panel_columns(matrix); }
 
-static void pack(const Matrix* matrix, char* packed) {
-  for (int column = 0; column < matrix->panels * panel_columns(matrix); column++, packed += column_size(matrix)) {
+static void pack(const Matrix* matrix, int first, int last, char* packed) {
+  for (int column = first * panel_columns(matrix); column < last * panel_columns(matrix); column++) {
     const void* source = source_column(matrix, column);
-    if (source) memcpy(packed, source, column_size(matrix));
-    else memset(packed, 0, column_size(matrix));
+    if (source) memcpy(packed + column * column_size(matrix), source, column_size(matrix));
+    else memset(packed + column * column_size(matrix), 0, column_size(matrix));
   }
 }
 

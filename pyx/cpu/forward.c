@@ -22,7 +22,7 @@ typedef struct {
 static void zero_padding(const Forward* forward, int64_t first, int64_t last, int every) {
   const RkCall* call = forward->call;
   char* const outputs[] = {call->y, call->cells};
-  for (int part = 0; !call->offsets && part < 2 && outputs[part]; part++) {
+  for (int part = 0; !call->offsets && !call->step_offsets && part < 2 && outputs[part]; part++) {
     const size_t size = forward->network->directions * state_size(forward->network, part);
     for (int64_t i = first; i < last; i += every) {
       const Sequence* sequence = &forward->groups.sequences[i];
@@ -54,11 +54,12 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
   const int64_t* bounds = &forward->groups.bounds[number % per_layer / network->directions];
   char* const outputs[] = {call->y, forward->other_y};
   const int above = network->layers - 1 - layer;
+  const Pass packed = packed_for_member(network, &network->passes[pass], forward->division, member, workspace);
   Task task = {
       .network = network,
       .call = call,
       .division = forward->division,
-      .pass = &network->passes[pass],
+      .pass = &packed,
       .sequences = forward->groups.sequences + bounds[0],
       .count = bounds[1] - bounds[0],
       .x = layer ? outputs[(above + 1) % 2] : call->x,

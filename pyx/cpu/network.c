@@ -57,6 +57,7 @@ RkNetwork* rk_network_create(RkIsa isa, int element_size, int layers, int direct
   network->arithmetic = arithmetic;
   network->products[RK_BLAS_PRODUCT] = &blas_product;
   network->products[RK_VECTOR_PRODUCT] = arithmetic->vector_product;
+  network->products[RK_IN_PLACE_PRODUCT] = arithmetic->in_place_product;
   network->products[RK_TILE_PRODUCT] = tile_product_for(isa);
   for (int i = 0; i < layers * directions; i++) {
     Pass* pass = &network->passes[i];
@@ -78,7 +79,7 @@ void rk_network_destroy(RkNetwork* network) {
 }
 
 static bool pack_all(RkNetwork* network, Role role, RkProductKind kind) {
-  if (network->packed[role][kind]) return true;
+  if (!needs_packing(network, role, kind)) return true;
   const Product* product = network->products[kind];
   size_t size = 0;
   FOR_EACH_STAGE (network, stage) size += round_up(product->packed_size(&stage->matrices[role]), CACHE_LINE);
@@ -86,7 +87,7 @@ static bool pack_all(RkNetwork* network, Role role, RkProductKind kind) {
   if (!next) return false;
   FOR_EACH_STAGE (network, stage) {
     Matrix* matrix = &stage->matrices[role];
-    if (matrix->depth) product->pack(matrix, next);
+    if (matrix->depth) product->pack(matrix, 0, matrix->panels, next);
     matrix->packed[kind] = next;
     next += round_up(product->packed_size(matrix), CACHE_LINE);
   }

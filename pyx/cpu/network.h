@@ -45,6 +45,14 @@ static inline size_t state_size(const RkNetwork* network, int part) {
   return (size_t)(part ? c_width(network->passes) : h_width(network->passes)) * network->element_size;
 }
 
+static inline bool needs_packing(const RkNetwork* network, Role role, RkProductKind kind) {
+  return network->products[kind]->pack && !network->packed[role][kind];
+}
+
+static inline RkProductKind product_for(const RkDivision* division, Role role) {
+  return role == INPUT ? division->input_product : division->recurrent_product;
+}
+
 // The product that a division needs its threads set up for, or NULL.
 static inline const Product* product_to_set_up(const RkNetwork* network, const RkDivision* division) {
   const bool uses_tiles = division->input_product == RK_TILE_PRODUCT || division->recurrent_product == RK_TILE_PRODUCT;

@@ -52,7 +52,7 @@ RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double drop
   const int passes = network->layers * network->directions;
   RkTape* tape = calloc(1, sizeof(RkTape) + passes * sizeof(Track));
   if (!tape) return NULL;
-  tape->network = network, tape->call = *call;
+  tape->call = *call;
   size_t row_size = 0;
   for (int i = 0; i < passes; i++) row_size += measure(&tape->tracks[i], &network->passes[i]);
   if (!count_rows(tape, call) || !(tape->memory = borrow_tape(tape->rows * row_size))) {

@@ -17,7 +17,6 @@ typedef struct {          // one pass's part of the tape
 } Track;
 
 struct RkTape {
-  const RkNetwork* network;
   RkCall call;  // only its description of the batch, and its resets, still hold
   int64_t rows;
   int64_t* starts;

@@ -22,7 +22,8 @@ typedef struct {
 } Task;
 
 static inline int64_t row_at(const Task* task, const Sequence* sequence, int64_t step) {
-  return sequence->start + (task->pass->reverse ? sequence->length - 1 - step : step) * task->call->step_stride;
+  const int64_t time = task->pass->reverse ? sequence->length - 1 - step : step;
+  return sequence->start + (task->call->step_offsets ? task->call->step_offsets[time] : time * task->call->step_stride);
 }
 
 // A reset at time t cuts between t - 1 and t, whichever way the pass runs.

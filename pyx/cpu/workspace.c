@@ -14,6 +14,45 @@ Slice member_slice(const Matrix* matrix, const Member* member) {
   return (Slice){first, last, smaller(first * units, matrix->units), smaller(last * units, matrix->units)};
 }
 
+// The bytes of each panel that a call has to pack itself.
+static size_t unpacked_panel_size(const RkNetwork* network, const RkDivision* division, const Stage* stage, Role role) {
+  const RkProductKind kind = product_for(division, role);
+  const Matrix* matrix = &stage->matrices[role];
+  return needs_packing(network, role, kind) ? network->products[kind]->packed_size(matrix) / matrix->panels : 0;
+}
+
+// Room for the members' shares of one pass, however it is split among up to `team_size` of them.
+static size_t weights_size(const RkNetwork* network, const RkDivision* division, const Pass* pass, int team_size) {
+  size_t size = 0;
+  for (const Stage* stage = pass->stages; stage < pass->stages + pass->stage_count; stage++)
+    for (Role role = 0; role < ROLES; role++) {
+      const size_t panel = unpacked_panel_size(network, division, stage, role);
+      if (panel)
+        size += (stage->matrices->panels + team_size * panels_per_line(stage->matrices)) * panel +
+                2 * team_size * CACHE_LINE;
+    }
+  return round_up(size, CACHE_LINE);
+}
+
+Pass packed_for_member(const RkNetwork* network, const Pass* pass, const RkDivision* division, const Member* member,
+                       Workspace* workspace) {
+  Pass own = *pass;
+  char* next = workspace->weights;
+  for (Stage* stage = own.stages; stage < own.stages + own.stage_count; stage++)
+    for (Role role = 0; role < ROLES; role++) {
+      const size_t panel = unpacked_panel_size(network, division, stage, role);
+      if (!panel) continue;
+      const RkProductKind kind = product_for(division, role);
+      Matrix* matrix = &stage->matrices[role];
+      const Slice slice = member_slice(matrix, member);
+      char* packed = (char*)take(&next, round_up((slice.last - slice.first) * panel, CACHE_LINE)) - slice.first * panel;
+      if (workspace->packed_pass != pass) network->products[kind]->pack(matrix, slice.first, slice.last, packed);
+      matrix->packed[kind] = packed;
+    }
+  workspace->packed_pass = pass;
+  return own;
+}
+
 ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences,
                            int team_size) {
   ScratchSizes sizes = {.chunk_rows = larger(sequences, smaller(division->chunk_rows, sequences * call->steps))};
@@ -35,7 +74,9 @@ ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const R
                                 operand_row_size(input, &network->passes[last_pass].stages->matrices[INPUT]));
   sizes.state = sequences * sizes.state_stride;
   sizes.rows = chunk_rows * sizeof(int64_t);
-  sizes.team = 4 * sizes.state + (RK_MAX_STAGES + 1) * sizes.products +
+  sizes.weights = larger(weights_size(network, division, network->passes, team_size),
+                         weights_size(network, division, &network->passes[last_pass], team_size));
+  sizes.team = 4 * sizes.state + sizes.weights + (RK_MAX_STAGES + 1) * sizes.products +
                team_size * (sizes.x + sizes.operand + sizes.zeros + sizes.rows);
   return sizes;
 }
@@ -45,10 +86,13 @@ Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char
   workspace.h[0] = take(&next, sizes->state), workspace.h[1] = take(&next, sizes->state);
   workspace.between = take(&next, sizes->state), workspace.carry = take(&next, sizes->state);
   const size_t products = sizes->products / member->size / CACHE_LINE * CACHE_LINE;
-  next += member->rank * ((RK_MAX_STAGES + 1) * products + sizes->x + sizes->operand + sizes->zeros + sizes->rows);
+  const size_t weights = sizes->weights / member->size / CACHE_LINE * CACHE_LINE;
+  next += member->rank *
+          (weights + (RK_MAX_STAGES + 1) * products + sizes->x + sizes->operand + sizes->zeros + sizes->rows);
   workspace.rows = take(&next, sizes->rows), workspace.zeros = take(&next, sizes->zeros);
   workspace.x = take(&next, sizes->x), workspace.operand = take(&next, sizes->operand);
   workspace.recurrents = take(&next, products);
   for (int stage = 0; stage < RK_MAX_STAGES; stage++) workspace.inputs[stage] = take(&next, products);
+  workspace.weights = next;
   return workspace;
 }

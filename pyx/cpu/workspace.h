@@ -6,7 +6,7 @@
 typedef struct {  // bytes of each part, for a team of at most the planned size
   int chunk_rows;
   ptrdiff_t state_stride;
-  size_t state, products, x, operand, zeros, rows;
+  size_t state, products, x, operand, zeros, rows, weights;
   size_t team;  // all together
 } ScratchSizes;
 
@@ -20,7 +20,9 @@ typedef struct {
   char *x, *operand;  // a chunk of input, and a stage's recurrent input, as the products want them
   char *inputs[RK_MAX_STAGES], *recurrents;  // the products
   char* zeros;
-  int64_t* rows;  // which row of x and y each row of the chunk is
+  int64_t* rows;            // which row of x and y each row of the chunk is
+  char* weights;            // its columns of those that the network has not packed
+  const Pass* packed_pass;  // whose they are
 } Workspace;
 
 typedef struct {
@@ -31,6 +33,10 @@ typedef struct {
 ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences,
                            int team_size);
 Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* team_scratch);
+
+// A copy of `pass` whose matrices are packed for the division, as far as the member reads them.
+Pass packed_for_member(const RkNetwork* network, const Pass* pass, const RkDivision* division, const Member* member,
+                       Workspace* workspace);
 
 // The columns of a matrix that a member owns for a whole call, so that its weights stay in that core's cache.
 Slice member_slice(const Matrix* matrix, const Member* member);

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnkit.cpu.division import Product
+
 Values: TypeAlias = NDArray[Any]  # one for each candidate
 
 _SC_LEVEL2_CACHE_SIZE = 191
@@ -28,6 +30,9 @@ class Rates:
     tile_column: float = 3.6  # and to start and store one column of them
     tile_start: float = 3500  # cycles to set it up
     convert: float = 0.9  # cycles to split one number for that unit
+    pack: float = 3  # cycles to pack a vector of weights
+    lane_sum: float = 1.2  # cycles to add up the lanes of a dot product
+    scattered: float = 1.2  # the time of weights read in place over that of one packed stream
     gate: float = 35  # cycles for a vector of one gate
     stage: float = 400  # cycles for a stage, whatever its size
     barrier: float = 900  # cycles for a barrier
@@ -49,14 +54,15 @@ class Work(NamedTuple):
     state_width: int
     recurrent_weights: int
     input_widths: tuple[int, int]  # of the first layer, and of the others
+    is_live: bool  # each call brings its own weights, which are not packed
 
 
 class Candidates(NamedTuple):
     slots: Values  # groups that run at once
     spread: Values  # directions or layers of one group that run at once
     team_size: Values
-    input_tiles: Values  # whether that product is on the tile unit
-    recurrent_tiles: Values
+    input_product: Values
+    recurrent_product: Values
     chunk_rows: Values
 
 
@@ -70,7 +76,7 @@ class Estimate(NamedTuple):
 def estimate(
     work: Work, options: Candidates, sequences: int, longest: float, rows: float, group_limit: int, rates: Rates
 ) -> Estimate:
-    slots, spread, team_size, input_tiles, recurrent_tiles, chunk_rows = options
+    slots, spread, team_size, input_product, recurrent_product, chunk_rows = options
     groups = np.minimum(slots * np.ceil(sequences / group_limit / slots), sequences)
     mean = rows / sequences
     steps = mean + (longest - mean) / groups  # of the average group
@@ -80,21 +86,23 @@ def estimate(
     threads = slots * spread * team_size
     columns, in_team = work.columns * share, team_size > 1
 
-    def product(weights: Values, depth: Any, count: Values, tiles: Values, spare: float) -> tuple[Values, Values]:
+    def product(weights: Values, depth: Any, count: Values, kind: Values, spare: float) -> tuple[Values, Values]:
         """The cycles that `count` rows take, and the bytes of weights that they read."""
+        tiles = kind == Product.TILE
         size = weights * np.where(tiles, 6, work.element_size)
         strips = np.ceil((count + spare) / 16)
         on_tiles = strips * (weights * rates.tile + columns * rates.tile_column) + count * depth * rates.convert
-        return np.maximum(
-            np.where(tiles, on_tiles, weights * count * (rates.vector / work.lanes)), size / rates.near
-        ), size
+        unpacked = np.minimum(weights * (rates.pack / work.lanes), count * columns * rates.lane_sum)
+        cycles = np.maximum(np.where(tiles, on_tiles, weights * count * (rates.vector / work.lanes)), size / rates.near)
+        return cycles + (kind == Product.IN_PLACE) * unpacked, size
 
     # The rows of a shrinking batch seldom fill whole tiles.
     recurrent, recurrent_size = product(
-        work.recurrent_weights * share, work.state_width, width, recurrent_tiles, 0 if longest == mean else 4
+        work.recurrent_weights * share, work.state_width, width, recurrent_product, 0 if longest == mean else 4
     )
     room = rates.cache * rates.usable
     recurrent = _overlapped(recurrent, np.maximum(recurrent_size - room, 0) / rates.far)
+    recurrent = np.where(recurrent_product == Product.IN_PLACE, recurrent * rates.scattered, recurrent)
     exchange = (
         rates.barrier + rates.barrier_member * team_size + width * work.state_width * (work.element_size / rates.shared)
     )
@@ -104,7 +112,7 @@ def estimate(
 
     depth = np.array(work.input_widths)[:, None]  # from here on, a row for the first layer and one for the others
     chunk = chunk_steps * width
-    chunk_time, input_size = product(columns * depth, depth, chunk, input_tiles, 0)
+    chunk_time, input_size = product(columns * depth, depth, chunk, input_product, 0)
     products_size = chunk * columns * work.element_size * ((chunk_steps > 1) | in_team)
     size = input_size + recurrent_size
     evicted = np.clip((size + products_size + chunk * depth * work.element_size) / room - 1, 0, 1)
@@ -115,6 +123,11 @@ def estimate(
     held = (size[0] + (work.layers - 1) * size[1]) * work.directions / spread
     cold = np.clip(held / room - 1, 0, 1) * (1 - evicted) * np.minimum(size, room) / rates.far
     task = steps * (step + chunk_time / chunk_steps) + cold
+    if work.is_live:
+        packed = input_size * (input_product != Product.IN_PLACE) + recurrent_size * (
+            recurrent_product != Product.IN_PLACE
+        )
+        task += packed * (rates.pack / work.lanes / work.element_size + np.where(packed > room, 2, 1) / rates.far)
 
     if work.directions == 2:
         one_group = (task[0] + (work.layers - 1) * task[1]) * 2 / spread
@@ -124,9 +137,8 @@ def estimate(
     idle_step = fixed + recurrent_size / rates.near
     longest_alone = longest * idle_step * np.ceil(work.layers * work.directions / spread)
     cycles = np.maximum(one_group * np.ceil(groups / slots), longest_alone)
-    cycles += (threads > 1) * (rates.start + rates.start_thread * threads) + (
-        input_tiles | recurrent_tiles
-    ) * rates.tile_start
+    cycles += (threads > 1) * (rates.start + rates.start_thread * threads)
+    cycles += ((input_product == Product.TILE) | (recurrent_product == Product.TILE)) * rates.tile_start
     row_cost = per_row + chunk_time[1 if work.layers > 1 else 0] / chunk + recurrent / np.maximum(width, 16)
     return Estimate(np.where(slots > sequences, np.inf, cycles), groups, idle_step / row_cost, held > room)
 

@@ -10,6 +10,7 @@ class Product(IntEnum):
     BLAS = 0
     VECTOR = 1
     TILE = 2
+    IN_PLACE = 3
 
 
 class Division(NamedTuple):

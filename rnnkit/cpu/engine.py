@@ -1,15 +1,14 @@
 """Runs a network on the CPU."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from rnnkit import arrays
 from rnnkit._native.cpu import Kernel, Tape
+from rnnkit.arrays import Array
 from rnnkit.batch import Batch
 from rnnkit.call import Call, Result
 from rnnkit.cpu import blas, isa
-from rnnkit.cpu.division import Division, Product
+from rnnkit.cpu.division import Product
 from rnnkit.cpu.gradients import CpuRecording
 from rnnkit.cpu.planner import Planner
 from rnnkit.cpu.threads import get_num_threads
@@ -23,15 +22,11 @@ class _Loaded(NamedTuple):
     planner: Planner
     kernel: Kernel
 
-    def division(self, batch: Batch, threads: int) -> Division:
-        return self.planner.choose(*_extent(batch), threads)
-
 
 def _extent(batch: Batch) -> tuple[int, int, int]:
     """The sequences, the longest length, and the rows that are not padding."""
-    if batch.lengths is None or batch.offsets is not None:
-        return batch.size, batch.steps, batch.rows
-    return batch.size, int(batch.lengths.max(initial=0)), int(batch.lengths.sum())
+    padded = batch.lengths is not None and batch.layout in ("time_major", "batch_major")
+    return batch.size, int(batch.all_lengths.max(initial=0)) if padded else batch.steps, batch.real_rows
 
 
 class CpuEngine:
@@ -51,43 +46,25 @@ class CpuEngine:
         return loaded
 
     def forward(self, call: Call) -> Result:
-        return self._run(self._current(), call, None)
+        return Result(*self._current().kernel.forward(call, _extent(call.batch), None))
 
     def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
-        loaded, tape = self._current(), Tape(*dropout)
-        like_x = arrays.to_library_of(call.x, np.empty(0))
-        return self._run(loaded, call, tape), CpuRecording(tape, loaded.planner, _extent(call.batch), like_x)
-
-    @staticmethod
-    def _run(loaded: _Loaded, call: Call, tape: Tape | None) -> Result:
-        x, threads = arrays.to_numpy(call.x), get_num_threads()
-        y, state, cells = loaded.kernel.forward(
-            x,
-            call.batch,
-            call.state and [arrays.to_numpy(part) for part in call.state],  # type: ignore[arg-type]
-            None if call.resets is None else arrays.to_numpy(call.resets),
-            len(call.state_lead) == 2,
-            call.return_cells,
-            loaded.division(call.batch, threads),
-            threads,
-            tape,
-            call.weights,
-        )
-        if x is call.x:
-            return Result(y, state, cells)
-        return Result(
-            arrays.to_library_of(call.x, y),
-            tuple(arrays.to_library_of(call.x, part) for part in state),
-            None if cells is None else arrays.to_library_of(call.x, cells),
-        )
+        loaded, tape, extent = self._current(), Tape(*dropout), _extent(call.batch)
+        result = Result(*loaded.kernel.forward(call, extent, tape))
+        return result, CpuRecording(tape, loaded.planner, extent, call.threads)
 
     def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
-        return self._current().kernel.step(x, state)
+        return self._current().kernel.quick(x, state, None, None, True)
+
+    def quick_call(
+        self, x: Any, state: Any, weights: Sequence[Array] | None = None, threads: int | None = None
+    ) -> tuple[Any, Any] | None:
+        return self._current().kernel.quick(x, state, weights, threads, False)
 
     def plan(self, call: Call) -> Plan:
         loaded = self._current()
-        division, config = loaded.division(call.batch, get_num_threads()), loaded.network.config
-        products = (division.input_product, division.recurrent_product)
+        division = loaded.planner.choose(*_extent(call.batch), call.threads or get_num_threads())
+        config, products = loaded.network.config, (division.input_product, division.recurrent_product)
         kernel = "avx512" if loaded.isa == "amx" else loaded.isa
         kernel += "+amx" if Product.TILE in products else "+openblas" if Product.BLAS in products else ""
         schedule = "batch" if config.schedule == "auto" else config.schedule

@@ -19,6 +19,14 @@ THREAD_TOLL = 0.003  # each further thread must gain this share of the time
 RATES = costs.Rates()
 
 
+class Extent(NamedTuple):
+    """A batch's size, rounded so that similar batches share one cached answer."""
+
+    sequences: int
+    longest: int
+    rows: float  # that are not padding
+
+
 class Planner(NamedTuple):
     work: Work
     products: tuple[tuple[Product, Product], ...]  # the (input, recurrent) pairs to choose from
@@ -50,26 +58,35 @@ class Planner(NamedTuple):
             config.state_widths[0],
             weights,
             widths,
+            network.weights is None,
         )
         products = [(Product.BLAS, Product.BLAS) if config.backend == "blas" else (Product.VECTOR, Product.VECTOR)]
         if config.backend != "blas" and instruction_set == "amx" and config.dtype == "float32" and _splits(network):
             products += [(Product.TILE, Product.VECTOR), (Product.VECTOR, Product.TILE), (Product.TILE, Product.TILE)]
+        if config.backend != "blas" and work.is_live:
+            kinds = (Product.VECTOR, Product.IN_PLACE)
+            products = list(itertools.product(kinds, kinds))
         return cls(work, tuple(products), 1 if config.schedule == "sequence" else GROUP_LIMIT)
 
     def choose(self, sequences: int, longest: int, rows: int, threads: int) -> Division:
-        """For a batch with `rows` rows that are not padding. Similar batches share one cached answer."""
+        """For a batch with `rows` rows that are not padding."""
+        return self.best(self.rounded(sequences, longest, rows), threads)
+
+    @staticmethod
+    def rounded(sequences: int, longest: int, rows: int) -> Extent:
         sequences, longest = max(sequences, 1), max(longest, 1)
         fullness = math.ceil(8 * math.sqrt(max(rows, 1) / (sequences * longest))) ** 2 / 64
-        return _choose(
-            self, sequences if sequences <= 64 else _coarse(sequences, 4), _coarse(longest, 2), fullness, threads
-        )
+        sequences, longest = sequences if sequences <= 64 else _coarse(sequences, 4), _coarse(longest, 2)
+        return Extent(sequences, longest, fullness * sequences * longest)
+
+    def best(self, extent: Extent, threads: int) -> Division:
+        return _best(self, extent, threads)
 
     def candidates(self, threads: int) -> Candidates:
         return _candidates(self, threads)
 
     def division(self, options: Candidates, estimate: Estimate, index: int, ragged: bool) -> Division:
-        slots, spread, team_size, input_tiles, recurrent_tiles, chunk_rows = (int(column[index]) for column in options)
-        other = self.products[0][0]
+        slots, spread, team_size, input, recurrent, chunk_rows = (int(column[index]) for column in options)
         return Division(
             teams=slots * spread,
             team_size=team_size,
@@ -77,8 +94,8 @@ class Planner(NamedTuple):
             group_limit=self.group_limit,
             step_cost=float(estimate.step_cost[index]),
             chunk_rows=chunk_rows,
-            input_product=Product.TILE if input_tiles else other,
-            recurrent_product=Product.TILE if recurrent_tiles else other,
+            input_product=Product(input),
+            recurrent_product=Product(recurrent),
             tile_rows=TILE_ROWS if ragged else 1,
             streams=bool(estimate.streams[index]),
             seconds=float(estimate.cycles[index]) / RATES.clock,
@@ -86,13 +103,11 @@ class Planner(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _choose(planner: Planner, sequences: int, longest: int, fullness: float, threads: int) -> Division:
+def _best(planner: Planner, extent: Extent, threads: int) -> Division:
     options = planner.candidates(threads)
-    estimate = costs.estimate(
-        planner.work, options, sequences, longest, fullness * sequences * longest, planner.group_limit, RATES
-    )
-    used = options.slots * options.spread * options.team_size
-    return planner.division(options, estimate, int(np.argmin(estimate.cycles * (1 + THREAD_TOLL * used))), fullness < 1)
+    estimate = costs.estimate(planner.work, options, *extent, planner.group_limit, RATES)
+    tolled = estimate.cycles * (1 + THREAD_TOLL * options.slots * options.spread * options.team_size)
+    return planner.division(options, estimate, int(np.argmin(tolled)), extent.rows < extent.sequences * extent.longest)
 
 
 @functools.lru_cache(maxsize=64)
@@ -111,8 +126,7 @@ def _candidates(planner: Planner, threads: int) -> Candidates:
         for slots in range(1, most + 1)
         if slots in (most, _coarse(slots, 2))
     ]
-    tiles = [tuple(product == Product.TILE for product in pair) for pair in planner.products]
-    table = [(*shape, *pair, rows) for shape, pair, rows in itertools.product(shapes, tiles, CHUNK_ROWS)]
+    table = [(*shape, *pair, rows) for shape, pair, rows in itertools.product(shapes, planner.products, CHUNK_ROWS)]
     return Candidates(*(np.array(column) for column in zip(*table, strict=True)))
 
 

@@ -65,6 +65,9 @@ class CudaEngine:
                 self._last = _Last(form, self._repeat(backend, call, result, queue) if form == last.form else None)
             return result
 
+    def quick_call(self, x: Any, state: Any, weights: Any = None, threads: int | None = None) -> tuple[Any, Any] | None:
+        return None  # `forward` finds a repeated call by itself
+
     def plan(self, call: Call) -> Plan:
         with self._queue(call.x) as queue:
             return self._backend(call, queue.device).plan(call, queue.device)

@@ -19,6 +19,7 @@ static const Equation equations[] = {FOR_EACH_EQUATION(LIST){0}};
 const Arithmetic RK_ARITHMETIC = {.lanes = LANES,
                                   .equations = equations,
                                   .vector_product = &vector_product,
+                                  .in_place_product = &in_place_product,
                                   .add_rows = add_rows,
                                   .interleave = interleave,
                                   .transpose = transpose,

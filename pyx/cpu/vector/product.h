@@ -1,7 +1,6 @@
-// The product on vector registers. Weights are packed as [panel][k][vector], and so read in one stream.
+// The product on vector registers, a tile of rows and one panel at a time.
 #pragma once
-#include "cpu/arithmetic.h"
-#include "vector.h"
+#include "dot_products.h"
 
 enum {
   // Sums run over this many terms before joining the total. That keeps a block of weights in the L1 cache for all
@@ -15,33 +14,6 @@ enum {
 #endif
   MAX_TILE_ROWS = 8,
 };
-
-static size_t packed_size(const Matrix* matrix) {
-  return (size_t)matrix->panels * matrix->panel_vectors * matrix->depth * sizeof(value);
-}
-
-static void pack(const Matrix* matrix, char* packed) {
-  const int width = panel_columns(matrix);
-  for (int64_t panel = 0; panel < matrix->panels; panel++) {
-    const real* columns[4 * LANES];
-    for (int column = 0; column < width; column++) columns[column] = source_column(matrix, panel * width + column);
-    real* target = (real*)packed + panel * matrix->depth * width;
-    for (int64_t start = 0; start < matrix->depth; start += 16)  // a cache line of each column at a time
-      for (int column = 0; column < width; column++)
-        for (int64_t k = start; k < smaller(start + 16, matrix->depth); k++)
-          target[k * width + column] = columns[column] ? columns[column][k] : 0;
-  }
-}
-
-static void pack_transposed(const Matrix* matrix, int first, int last, char* packed) {
-  const ptrdiff_t vectors = matrix->panel_vectors, depth = matrix->depth, stride = matrix->transposed_stride;
-  for (ptrdiff_t start = 0; start < depth; start += 8)  // a few rows at a time: each is read as one stream
-    for (ptrdiff_t panel = first; panel < last; panel++)
-      for (ptrdiff_t k = start; k < smaller(start + 8, depth); k++)
-        for (ptrdiff_t v = 0, unit = panel * vectors * LANES; v < vectors; v++, unit += LANES)
-          ((value*)packed)[(panel * depth + k) * vectors + v] =
-              load_lanes((const real*)(matrix->source + k * stride) + unit, larger(matrix->units - unit, 0));
-}
 
 typedef struct {  // out = base + operand * weights, for one panel and at most BLOCK_DEPTH terms
   int depth;
@@ -103,7 +75,22 @@ RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int firs
     FOR_UNROLLED (v, vectors) ((value*)(out + row * out_stride))[v] = sums[row][v];
 }
 
-RK_INLINE void multiply_panels(int vectors, const Multiplication* job) {
+// Where the weights that follow a panel's block lie, from `offset` bytes into them on.
+RK_INLINE const char* ahead_of(const Multiplication* job, bool in_place, int panel, ptrdiff_t k, ptrdiff_t offset) {
+  const Matrix* matrix = job->matrix;
+  const ptrdiff_t width = matrix->panel_vectors * sizeof(value), vector_size = matrix->depth * sizeof(value);
+  const int next = job->backwards ? larger(panel - 1, 0) : panel + 1;
+  if (in_place) {  // the next panel, of which each vector is in one piece
+    const ptrdiff_t at = k * width + offset;
+    return (const char*)columns_of(matrix, next * matrix->panel_vectors + at / vector_size).first + at % vector_size;
+  }
+  const ptrdiff_t start = k + BLOCK_DEPTH < matrix->depth ? (ptrdiff_t)panel * matrix->depth + k + BLOCK_DEPTH
+                                                          : (ptrdiff_t)next * matrix->depth;
+  return matrix->packed[RK_VECTOR_PRODUCT] + start * width + offset;
+}
+
+// With `buffer`, weights are packed into that a block at a time, just before their use.
+RK_INLINE void multiply_panels(int vectors, const Multiplication* job, value* buffer) {
   const Matrix* matrix = job->matrix;
   const ptrdiff_t width = vectors * sizeof(value), panel_size = matrix->depth * width;
   const int tiles = divide_up(job->rows, ACCUMULATORS / vectors);
@@ -112,17 +99,16 @@ RK_INLINE void multiply_panels(int vectors, const Multiplication* job) {
   block.ahead_step = smaller(divide_up(width, 2 * tiles), CACHE_LINE);
   for (int visited = 0; visited < job->last - job->first; visited++) {
     const int panel = job->backwards ? job->last - 1 - visited : job->first + visited;
-    const char* weights = matrix->packed[RK_VECTOR_PRODUCT] + panel * panel_size;
     block.out = job->out + (panel - job->first) * width;
     block.base = matrix->bias ? matrix->bias + panel * width : NULL, block.base_stride = 0;
     for (int k = 0; k < matrix->depth; k += BLOCK_DEPTH, block.base = block.out, block.base_stride = block.out_stride) {
       block.depth = smaller(BLOCK_DEPTH, matrix->depth - k);
-      block.weights = (const value*)(weights + k * width);
       block.operand = job->operand + k * sizeof(real);
-      const bool turns = job->backwards && k + BLOCK_DEPTH >= matrix->depth && panel > 0;
-      const char* ahead = turns ? weights - panel_size : weights + (k + block.depth) * width;
-      for (int tile = 0, row = 0; tile < tiles; tile++, ahead += 2 * block.ahead_step * block.depth) {
+      if (buffer) pack_terms(matrix, panel, k, k + block.depth, buffer);
+      block.weights = buffer ?: (const value*)(matrix->packed[RK_VECTOR_PRODUCT] + panel * panel_size + k * width);
+      for (int tile = 0, row = 0; tile < tiles; tile++) {
         const int rows = height + (tile < taller);
+        const char* ahead = ahead_of(job, buffer, panel, k, tile * 2 * block.ahead_step * block.depth);
         switch (rows) {
 #define CASE(n)                                                                     \
   case n:                                                                           \
@@ -144,10 +130,20 @@ RK_INLINE void multiply_panels(int vectors, const Multiplication* job) {
   }
 }
 
-static void multiply(const Multiplication* job) {
-  if (job->matrix->panel_vectors == 4) multiply_panels(4, job);
-  else multiply_panels(3, job);
+static __attribute__((noinline)) void multiply_with(const Multiplication* job, value* buffer) {
+  if (job->matrix->panel_vectors == 4) multiply_panels(4, job, buffer);
+  else multiply_panels(3, job, buffer);
+}
+
+static void multiply(const Multiplication* job) { multiply_with(job, NULL); }
+
+static void multiply_in_place(const Multiplication* job) {
+  value block[4 * BLOCK_DEPTH];
+  // Dot products pay to add up their lanes for each row, which weighs the more the shorter they are.
+  if (job->rows <= smaller(16, 4 + 2 * job->matrix->depth / LANES)) multiply_by_dots(job);
+  else multiply_with(job, block);
 }
 
 static const Product vector_product = {
     .packed_size = packed_size, .pack = pack, .pack_transposed = pack_transposed, .multiply = multiply};
+static const Product in_place_product = {.multiply = multiply_in_place};

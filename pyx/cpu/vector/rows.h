@@ -1,7 +1,7 @@
 // Element-wise work on plain rows of any alignment.
 #pragma once
 #include "cpu/arithmetic.h"
-#include "vector.h"
+#include "squares.h"
 
 RK_INLINE void add_vector(real* target, const char* source, ptrdiff_t stride, int rows, int count) {
   value sum = load_lanes((const real*)source, count);
@@ -21,22 +21,6 @@ static void interleave(char* target, int slots, const char* source, int count, i
     for (ptrdiff_t unit = 0; unit < units; unit += LANES)
       ((value*)target)[unit / LANES * slots + slot] +=
           load_lanes((const real*)source + slot * units + unit, units - unit);
-}
-
-RK_INLINE value_bits lane_numbers(void) {
-  value_bits numbers;
-  FOR_UNROLLED (lane, LANES) numbers[lane] = lane;
-  return numbers;
-}
-
-// Each round zips the first half of the vectors with the second, which rotates an element's index by one bit.
-RK_INLINE void transpose_square(value square[LANES]) {
-  const value_bits low = lane_numbers() / 2 + lane_numbers() % 2 * LANES, high = low + LANES / 2;
-  FOR_UNROLLED (round, __builtin_ctz(LANES)) {
-    value zipped[LANES];
-    FOR_UNROLLED (i, LANES) zipped[i] = __builtin_shuffle(square[i / 2], square[(i + LANES) / 2], i % 2 ? high : low);
-    FOR_UNROLLED (i, LANES) square[i] = zipped[i];
-  }
 }
 
 static void transpose(char* target, ptrdiff_t target_stride, const char* source, ptrdiff_t stride, int rows,

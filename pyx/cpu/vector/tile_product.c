@@ -94,10 +94,10 @@ static void add_huge_terms(const Multiplication* job) {
 }
 
 // A tile of weights is the transpose of a tile of rows: [pair of terms][column].
-static void pack(const Matrix* matrix, char* packed) {
+static void pack(const Matrix* matrix, int first, int last, char* packed) {
   const __m512i down = _mm512_mullo_epi32(_mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0),
                                           _mm512_set1_epi32(CACHE_LINE));
-  for (int64_t column = 0; column < matrix->panels * panel_columns(matrix); column++) {
+  for (int64_t column = first * panel_columns(matrix); column < last * panel_columns(matrix); column++) {
     const float* source = source_column(matrix, column);
     char* target = packed + column / COLUMNS * strip_size(matrix->depth) + column % COLUMNS * sizeof(float);
     for (int k = 0; k < matrix->depth; k += TERMS, target += SLAB) {
