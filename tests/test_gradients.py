@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import rnnkit as rk
 from rnnkit.activations import DEFAULTS
+from rnnkit.cpu import gradients
 from rnnkit.cpu.division import Product
-from rnnkit.cpu.gradients import CpuRecording
 from rnnkit.cpu.planner import Planner
 from tests.agreement import FLOORS, assert_same_results
 from tests.derivatives import assert_matches_differences, assert_same_gradients, cotangents, flat, gradients_of, pull
@@ -137,7 +137,7 @@ def test_any_division_of_the_work_gives_the_same_gradients(data):
     choose, threads = Planner.choose, rk.get_num_threads()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Planner, "choose", lambda planner, *_: drawn_division(planner))
-        patch.setattr(CpuRecording, "_division", lambda own, _: (drawn_division(own.planner), draw(1, 2, 3, 4, 5)))
+        patch.setattr(gradients, "_division", lambda planner, *_: (drawn_division(planner), draw(1, 2, 3, 4, 5)))
         patch.setattr("rnnkit.cpu.threads.limit", max(threads, 5))
         got = gradients_of(net, *arguments, seed=5)
     assert_same_gradients(got, want, FLOORS["float32"])

@@ -224,12 +224,12 @@ RkStatus rk_backward(const RkNetwork* network, const RkTape* tape, const RkGradi
   Backward backward = {.tape = tape, .network = network, .gradients = gradients, .division = division};
   if (!make_groups(&backward.groups, &tape->call, division)) return RK_OUT_OF_MEMORY;
   const int threads = reserve_threads(wanted_threads, thread_limit, division->seconds);
-  char* memory = borrow_scratch(place_memory(&backward, threads, NULL));
+  char* memory = borrow(place_memory(&backward, threads, NULL));
   if (memory) {
     place_memory(&backward, threads, memory);
     memset(backward.arrivals, 0, 2 * threads * sizeof(Counter));
     run_on_threads(work, &backward, threads, division->seconds);
-    return_scratch(memory);
+    give_back(memory);
     if (gradients->parameters) copy_bias_gradients(network, gradients->parameters);
   }
   release_threads(threads);

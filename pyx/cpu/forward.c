@@ -119,14 +119,14 @@ static RkStatus run_tasks(Forward* forward, int threads) {
   const size_t counters = (threads + 1) * sizeof(Counter) + round_up(forward->tasks * sizeof(int64_t), sizeof(Counter));
   const size_t teams = threads / forward->team_size * forward->sizes.team;
   const size_t other_y = network->layers > 1 ? forward->call->rows * network->directions * state_size(network, 0) : 0;
-  char* scratch = borrow_scratch(counters + teams + other_y);
+  char* scratch = borrow(counters + teams + other_y);
   if (!scratch) return RK_OUT_OF_MEMORY;
   memset(scratch, 0, counters);
   forward->arrivals = (Counter*)scratch, forward->next_task = forward->arrivals + threads;
   forward->progress = &forward->next_task[1].value;
   forward->team_scratch = scratch + counters, forward->other_y = scratch + counters + teams;
   run_on_threads(work, forward, threads, forward->division->seconds);
-  return_scratch(scratch);
+  give_back(scratch);
   return forward->cancelled ? RK_INTERRUPTED : RK_OK;
 }
 

@@ -1,12 +1,15 @@
 #include "memory.h"
 
-#include <stdatomic.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "arithmetic.h"
 
-enum { HUGE_PAGE = 2 << 20, KEPT_SCRATCH_LIMIT = 64 << 20, ALIGNMENT = 2 * CACHE_LINE };
+enum { HUGE_PAGE = 2 << 20, ALIGNMENT = 2 * CACHE_LINE };
+// The system may take back the pages of a kept block above FIRM_LIMIT whenever it is short of memory.
+enum { KEPT_BLOCKS = 8, KEPT_LIMIT = 1 << 30, FIRM_LIMIT = 8 << 20, LOOSEST = 4 };
 
 void* allocate(size_t size) {
   const bool large = size >= HUGE_PAGE / 4;
@@ -18,28 +21,61 @@ void* allocate(size_t size) {
 }
 
 typedef struct {
-  size_t size;
+  size_t size;  // with this header
   _Alignas(ALIGNMENT) char bytes[];
-} Scratch;
+} Block;
 
-static _Atomic(Scratch*) kept_scratch, kept_tape;
+// The sizes are here too, since the system may zero a kept block.
+static struct {
+  Block* block;
+  size_t size;
+} kept[KEPT_BLOCKS];  // oldest first
+static int kept_count;
+static size_t kept_bytes;
+static pthread_mutex_t kept_lock = PTHREAD_MUTEX_INITIALIZER;  // only ever tried, so that a fork cannot hang on it
 
-static void* borrow(_Atomic(Scratch*)* kept, size_t size) {
-  Scratch* scratch = atomic_exchange(kept, NULL);
-  if (!scratch || scratch->size < size) {
-    free(scratch);
-    if (!(scratch = allocate(sizeof(Scratch) + size))) return NULL;
-    scratch->size = size;
+static Block* remove_kept(int index) {
+  Block* block = kept[index].block;
+  kept_bytes -= kept[index].size;
+  memmove(kept + index, kept + index + 1, (--kept_count - index) * sizeof *kept);
+  return block;
+}
+
+// The smallest kept block that fits, and not far too loosely. Without one, frees one that a new block will outdo.
+static Block* reuse(size_t size) {
+  int fitting = -1, outdone = -1;
+  for (int i = 0; i < kept_count; i++)
+    if (kept[i].size < size) outdone = kept[i].size > size / LOOSEST ? i : outdone;
+    else if (kept[i].size <= LOOSEST * size + HUGE_PAGE && (fitting < 0 || kept[i].size <= kept[fitting].size)) fitting = i;
+  if (fitting < 0) {
+    if (outdone >= 0) free(remove_kept(outdone));
+    return NULL;
   }
-  return scratch->bytes;
+  size = kept[fitting].size;
+  Block* block = remove_kept(fitting);
+  block->size = size;
+  return block;
 }
 
-static void give_back(_Atomic(Scratch*)* kept, void* bytes) {
-  Scratch* scratch = (Scratch*)((char*)bytes - offsetof(Scratch, bytes));
-  free(scratch->size <= KEPT_SCRATCH_LIMIT ? atomic_exchange(kept, scratch) : scratch);
+void* borrow(size_t size) {
+  size += sizeof(Block);
+  const bool locked = !pthread_mutex_trylock(&kept_lock);
+  Block* block = locked ? reuse(size) : NULL;
+  while (!block) {
+    if ((block = allocate(size))) block->size = size;
+    else if (locked && kept_count) free(remove_kept(0));
+    else break;
+  }
+  if (locked) pthread_mutex_unlock(&kept_lock);
+  return block ? block->bytes : NULL;
 }
 
-void* borrow_scratch(size_t size) { return borrow(&kept_scratch, size); }
-void return_scratch(void* scratch) { give_back(&kept_scratch, scratch); }
-void* borrow_tape(size_t size) { return borrow(&kept_tape, size); }
-void return_tape(void* tape) { give_back(&kept_tape, tape); }
+void give_back(void* bytes) {
+  Block* block = (Block*)((char*)bytes - offsetof(Block, bytes));
+  const size_t size = block->size;
+  if (size > KEPT_LIMIT || pthread_mutex_trylock(&kept_lock)) return free(block);
+  if (size > FIRM_LIMIT) madvise(block, round_up(size, HUGE_PAGE), MADV_FREE);
+  while (kept_count == KEPT_BLOCKS || kept_bytes + size > KEPT_LIMIT) free(remove_kept(0));
+  kept[kept_count].block = block, kept[kept_count++].size = size, kept_bytes += size;
+  pthread_mutex_unlock(&kept_lock);
+}

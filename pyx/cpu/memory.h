@@ -6,13 +6,10 @@
 // Large blocks lie on huge pages, whose contiguity lets a slice of weights use all of the L2 cache. Release with free.
 void* allocate(size_t size);
 
-// Scratch for one call. The last block is kept for the next, up to a bound: fresh pages cost more than a short call.
-void* borrow_scratch(size_t size);
-void return_scratch(void* scratch);
-
-// Likewise for a tape, which outlives its call.
-void* borrow_tape(size_t size);
-void return_tape(void* tape);
+// A call's scratch or tape. A few blocks are kept for later calls: fresh pages cost more than a short call, and a
+// sixth of a long one in training.
+void* borrow(size_t size);
+void give_back(void* bytes);
 
 // Cuts the next part off a block. Cutting from NULL measures the block.
 static inline void* take(char** next, size_t size) {

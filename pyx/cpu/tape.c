@@ -55,7 +55,7 @@ RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double drop
   tape->call = *call;
   size_t row_size = 0;
   for (int i = 0; i < passes; i++) row_size += measure(&tape->tracks[i], &network->passes[i]);
-  if (!count_rows(tape, call) || !(tape->memory = borrow_tape(tape->rows * row_size))) {
+  if (!count_rows(tape, call) || !(tape->memory = borrow(tape->rows * row_size))) {
     rk_tape_destroy(tape);
     return NULL;
   }
@@ -73,7 +73,7 @@ RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double drop
 
 void rk_tape_destroy(RkTape* tape) {
   if (!tape) return;
-  if (tape->memory) return_tape(tape->memory);
+  if (tape->memory) give_back(tape->memory);
   free(tape->starts);
   free(tape);
 }
