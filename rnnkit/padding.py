@@ -1,16 +1,18 @@
 """Between ragged and padded data."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from rnnkit import arrays, checks
+from rnnkit import arrays, checks, dynamo
 from rnnkit.arrays import Array
 from rnnkit.batch import Batch
 from rnnkit.cpu import padding as cpu_padding
 from rnnkit.ragged import Ragged, offsets_of
 
 
+@dynamo.between_graphs
 def pad(
     x: Ragged,
     batch_first: bool = False,
@@ -23,6 +25,7 @@ def pad(
 
     `value`, a scalar or one step, fills the rest; `length` defaults to the longest sequence's. `level` says
     which level of nested offsets delimits the sequences. `norm_by_times` divides each sequence by its length.
+    On PyTorch's tensors this is differentiable, as is `unpad`.
     """
     if not isinstance(x, Ragged):
         raise TypeError(f"x: expected a Ragged, got {type(x).__name__}")
@@ -37,9 +40,14 @@ def pad(
     batch = Batch(
         "batch_major" if checks.flag("batch_first", batch_first) else "time_major", len(lengths), steps, lengths
     )
+    if arrays.is_torch(x.data) and arrays.is_torch(value) and value.requires_grad:
+        from rnnkit.torch import padding as torch_padding
+
+        return torch_padding.pad(x.data, offsets, batch, value.reshape(_fill_shape(value, x.data)), bool(norm_by_times))
     return _device_padding(x.data).pad(x.data, offsets, batch, _fill(value, x.data), bool(norm_by_times))
 
 
+@dynamo.between_graphs
 def unpad(padded: Any, lengths: Any, batch_first: bool = False, norm_by_times: bool = False) -> Ragged:
     """The first `lengths[s]` steps of each sequence of `padded` [length, batch, ...], copied end to end.
 
@@ -58,6 +66,11 @@ def unpad(padded: Any, lengths: Any, batch_first: bool = False, norm_by_times: b
 
 
 def _device_padding(array: Array) -> Any:
+    if arrays.is_torch(array):
+        from rnnkit.torch import padding as torch_padding
+
+        if torch_padding.is_needed(array):
+            return torch_padding
     if not arrays.on_gpu(array):
         return cpu_padding
     from rnnkit.cuda import padding as cuda_padding
@@ -71,17 +84,21 @@ def _check_data(name: str, data: Array, norm_by_times: bool) -> None:
         raise TypeError(f"{name}: expected numbers, got dtype {data.dtype}")
     if checks.flag("norm_by_times", norm_by_times) and kind != "f":
         raise TypeError(f"{name}: expected floating-point data for norm_by_times, got dtype {data.dtype}")
-    arrays.refuse_gradients(name, data)
+
+
+def _fill_shape(fill: Array, data: Array) -> tuple[int, ...]:
+    shape, step = tuple(fill.shape), tuple(data.shape[1:])
+    if math.prod(shape) == 1 and len(shape) <= max(1, len(step)):
+        return ()
+    if shape != step:
+        raise ValueError(f"value: expected a scalar or one step of shape {step}, got shape {shape}")
+    return step
 
 
 def _fill(value: Any, data: Array) -> np.ndarray[Any, Any]:
     """The pad value on the host: a scalar or one step, which data's dtype can hold."""
     fill = arrays.to_numpy(arrays.as_array("value", value))
-    step = tuple(data.shape[1:])
-    if fill.size == 1 and fill.ndim <= max(1, len(step)):
-        fill = fill.reshape(())
-    elif fill.shape != step:
-        raise ValueError(f"value: expected a scalar or one step of shape {step}, got shape {fill.shape}")
+    fill = fill.reshape(_fill_shape(fill, data))
     kind = arrays.dtype_kind(data)
     if arrays.dtype_kind(fill) not in ("fiubc" if kind == "c" else "fiub"):
         raise TypeError(f"value: expected numbers that {data.dtype} can hold, got {value!r}")

@@ -5,8 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnkit import arrays, checks
+from rnnkit import arrays, checks, dynamo
 from rnnkit.arrays import Array, Indices
+
+
+class _Offsets:
+    """All of a Ragged but its data, as one object that compiled PyTorch code can hand on without looking inside."""
+
+    __slots__ = ("lengths", "lod", "rows", "traceable_lengths")
+
+    def __init__(self, lod: tuple[Indices, ...]) -> None:
+        self.lod, self.rows, self.traceable_lengths = lod, int(lod[-1][-1]), np.diff(lod[-1])
+        self.lengths = arrays.frozen(self.traceable_lengths)
 
 
 class Ragged:
@@ -16,14 +26,15 @@ class Ragged:
     each other level counts sequences of the next. All but `lod` speak of the innermost level.
     """
 
-    __slots__ = ("_data", "_lengths", "_lod")
+    __slots__ = ("_data", "_offsets")
 
+    @dynamo.between_graphs
     def __init__(self, data: Any, offsets: Any) -> None:
         self._data = _as_rows(data)
-        self._lod = _as_lod(offsets, self._data.shape[0])
-        self._lengths = arrays.frozen(np.diff(self._lod[-1]))
+        self._offsets = _Offsets(_as_lod(offsets, self._data.shape[0]))
 
     @classmethod
+    @dynamo.between_graphs
     def from_lengths(cls, data: Any, lengths: Any) -> Self:
         data, lengths = _as_rows(data), arrays.as_indices("lengths", lengths)
         rows = data.shape[0]
@@ -33,6 +44,7 @@ class Ragged:
         return cls(data, offsets_of(lengths))
 
     @classmethod
+    @dynamo.between_graphs
     def from_sequences(cls, sequences: Iterable[Any]) -> Self:
         """Copy arrays [steps, ...] of one library and one trailing shape end to end."""
         if not isinstance(sequences, Iterable):
@@ -58,42 +70,42 @@ class Ragged:
     @property
     def lod(self) -> tuple[Indices, ...]:
         """Every level's offsets, outermost first."""
-        return self._lod
+        return self._offsets.lod
 
     @property
     def offsets(self) -> Indices:
-        return self._lod[-1]
+        return self._offsets.lod[-1]
 
     @property
     def lengths(self) -> Indices:
-        return self._lengths
+        return self._offsets.traceable_lengths.copy() if dynamo.is_tracing() else self._offsets.lengths
 
     def row_offsets(self, level: int = -1) -> Indices:
         """The row of `data` at which each sequence of `level` starts, and the number of rows."""
-        depth = len(self._lod)
+        depth = len(self._offsets.lod)
         level = checks.integer("level", level, -depth, depth - 1) % depth
-        offsets = self._lod[level]
-        for inner in self._lod[level + 1 :]:
+        offsets = self._offsets.lod[level]
+        for inner in self._offsets.lod[level + 1 :]:
             offsets = inner[offsets]
         return offsets
 
     def with_data(self, data: Any) -> Self:
         """The same sequences with other values, one row for each of this one's."""
         other = object.__new__(type(self))
-        other._data, other._lod, other._lengths = _as_rows(data), self._lod, self._lengths
+        other._data, other._offsets = _as_rows(data), self._offsets
         other.check_rows("data")
         return other
 
     def check_rows(self, name: str) -> None:
         """Arrays can be reshaped in place, so kernels' callers check again that `data` fits the offsets."""
-        if tuple(self._data.shape[:1]) != (self.offsets[-1],):
-            raise ValueError(
-                f"{name}: expected {self.offsets[-1]} rows, as the offsets say, got shape {self._data.shape}"
-            )
+        rows = self._offsets.rows
+        if tuple(self._data.shape[:1]) != (rows,):
+            raise ValueError(f"{name}: expected {rows} rows, as the offsets say, got shape {self._data.shape}")
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self._offsets.traceable_lengths)
 
+    @dynamo.between_graphs
     def __getitem__(self, index: int) -> Array:
         count = len(self)
         index = checks.integer("index", index)
@@ -106,11 +118,11 @@ class Ragged:
         return (self[i] for i in range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._data, list(self._lod))
+        return type(self), (self._data, list(self._offsets.lod))
 
     def __repr__(self) -> str:
-        lengths = np.array2string(self._lengths, separator=", ", threshold=16)
-        levels = f", levels={len(self._lod)}" if len(self._lod) > 1 else ""
+        lengths = np.array2string(self.lengths, separator=", ", threshold=16)
+        levels = f", levels={len(self._offsets.lod)}" if len(self._offsets.lod) > 1 else ""
         return f"Ragged(lengths={lengths}{levels}, shape={tuple(self._data.shape)}, dtype={self._data.dtype})"
 
 

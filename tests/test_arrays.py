@@ -97,7 +97,7 @@ def test_tensors_in_give_tensors_out(dtype):
 
 def test_a_tensor_that_requires_grad_is_never_silently_detached():
     net, x = make("gru"), torch.ones(4, 2, 5, requires_grad=True)
-    for call in (lambda: net(x), lambda: net.step(x[0]), lambda: rk.unpad(x, [1, 2])):
+    for call in (lambda: net(x), lambda: net.step(x[0])):
         with pytest.raises(ValueError, match=r"requires_grad=True.*rnnkit\.torch"):
             call()
         with torch.no_grad():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnkit import arrays, checks
+from rnnkit import arrays, checks, dynamo
 from rnnkit._native.scan import Track, loop
 from rnnkit.dynamic import tracks, trees
 from rnnkit.dynamic.operations import operations_for
@@ -15,6 +15,7 @@ from rnnkit.dynamic.order import Order, slice_items, take_items, time_step_order
 from rnnkit.ragged import Ragged
 
 
+@dynamo.between_graphs
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]],
     inputs: Any,

@@ -1,0 +1,61 @@
+"""The one rule for which calls rnnkit's engines serve. All others run in PyTorch's own operations."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch.autograd import forward_ad
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+DTYPES = {"cpu": (torch.float32, torch.float64)}
+
+
+def transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def watched() -> bool:
+    """Whether something must see every operation: a transform, a tracer, or a dispatch mode. torch.compile need not."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler._is_exporting_flag or transformed()  # Dynamo takes is_exporting() to be always true
+    return transformed() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    """Whether the tensor's memory holds its values, and nothing overrides what is done with them."""
+    return type(tensor) in ORDINARY_TYPES and tensor.layout is torch.strided and not tensor.is_nested
+
+
+def is_readable(tensor: Tensor) -> bool:
+    return (tensor.is_cpu or tensor.is_cuda) and is_ordinary(tensor) and not watched()
+
+
+def is_undisturbed() -> bool:
+    """Whether this is plain eager mode, in which a call may go straight to the engine."""
+    return not (torch.compiler.is_dynamo_compiling() or torch._C._is_any_autocast_enabled() or watched())
+
+
+def has_engine(dtype: torch.dtype, device: torch.device) -> bool:
+    return dtype in DTYPES.get(device.type, ())
+
+
+def engine_serves(tensors: list[Tensor]) -> bool:
+    dtype, device = tensors[0].dtype, tensors[0].device
+    if not has_engine(dtype, device) or watched():
+        return False
+    return all(is_ordinary(each) and each.dtype is dtype and each.device == device for each in tensors)
+
+
+def no_compile_entry(function: Function) -> Function:
+    """Dynamo may inline this function, but where it gives up on the caller, it runs with all it calls as in eager mode.
+
+    Otherwise Dynamo would go on to trace the engines' NumPy code. torch.compiler.disable would forbid the inlining.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
