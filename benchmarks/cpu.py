@@ -113,14 +113,19 @@ def peak_memory(mode: str, workload: Workload, library: str, form: int, threads:
     return status("VmHWM") - before
 
 
-def run_row(workload: Workload, peers: list[str], fma: Callable[[], float], arguments: Any) -> float:
-    """Print one row, and return the best peer's time over rnnkit's (NaN without peers)."""
-    job, mode, limit, seconds = Job(workload), arguments.mode, arguments.threads, arguments.seconds
+def best_ways(mode: str, job: Job, peers: list[str], limit: int, seconds: float) -> dict[str, tuple[Way, int, int]]:
+    """For rnnkit and then each peer: its way, the index of its form and its thread count."""
     ours = next(MODES[mode]["rnnkit"](job))(limit)
     ours.contender.prepare()
     output = ours.first_output()
-    chosen = {"rnnkit": (ours, 0, limit)}
-    chosen |= {peer: fastest_way(mode, job, peer, limit, 0.25 * seconds / len(peers), output) for peer in peers}
+    theirs = {peer: fastest_way(mode, job, peer, limit, seconds / len(peers), output) for peer in peers}
+    return {"rnnkit": (ours, 0, limit)} | theirs
+
+
+def run_row(workload: Workload, peers: list[str], fma: Callable[[], float], arguments: Any) -> float:
+    """Print one row, and return the best peer's time over rnnkit's (NaN without peers)."""
+    job, mode, limit, seconds = Job(workload), arguments.mode, arguments.threads, arguments.seconds
+    chosen = best_ways(mode, job, peers, limit, 0.25 * seconds)
     contenders = [way.contender for way, _, _ in chosen.values()]
     *times, fma_time = timing.race([*contenders, timing.Contender("peak", fma)], 0.75 * seconds, arguments.rounds)
     speedup = min(times[1:], default=float("nan")) / times[0]

@@ -83,8 +83,9 @@ def torch_forms(job: Job) -> Iterator[Form]:
     if workload.ragged:
         calls = [partial(module, pack_padded_sequence(*batch, enforce_sorted=False)) for batch in batches]
         yield partial(form, " packed", calls, lambda result: pad_packed_sequence(result[0])[0], True)
-    if workload.streaming:
-        cell = getattr(torch, f"{workload.cell.lower()}_cell")  # what nn.LSTMCell and nn.GRUCell call
+    if workload.streaming and "proj_size" not in workload.options:
+        name = f"rnn_{module.nonlinearity}" if workload.cell == "RNN" else workload.cell.lower()
+        cell = getattr(torch, f"{name}_cell")  # what nn.LSTMCell and nn.GRUCell call
         layers = [(_public([part[k] for part in state]), *weights) for k, weights in enumerate(module.all_weights)]
 
         def step(x: Any) -> Any:

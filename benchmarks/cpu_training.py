@@ -14,8 +14,8 @@ from benchmarks.cpu_peers import Form, Job, Way, way_of
 
 def _batches(job: Job) -> list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
     """x, the gradient of y, and the lengths."""
-    random, width = np.random.default_rng(1), job.workload.directions * job.workload.hidden_size
-    return [(x, random.standard_normal((*x.shape[:2], width), np.float32), lengths) for x, lengths in job.batches]
+    random, width = np.random.default_rng(1), job.workload.directions * job.workload.width
+    return [(x, random.standard_normal((*x.shape[:2], width), x.dtype), lengths) for x, lengths in job.batches]
 
 
 def rnnkit_forms(job: Job, new_weights: bool = False) -> Iterator[Form]:

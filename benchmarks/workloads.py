@@ -4,7 +4,7 @@ Shapes follow models in use: Silero VAD, DeepFilterNet, Kokoro, EnCodec, pyannot
 DeepAR, NeuralHydrology, DPRNN and recurrent PPO.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ class Workload:
     steps: int | None  # None for a batch of sentences
     num_layers: int = 1
     bidirectional: bool = False
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # of the layer
+    longest: int | None = None  # in place of sentences: one sequence of this length among many short ones
 
     @property
     def ragged(self) -> bool:
@@ -46,37 +48,59 @@ class Workload:
     def directions(self) -> int:
         return 1 + self.bidirectional
 
+    @property
+    def dtype(self) -> str:
+        """Of the host's arrays."""
+        return "float64" if self.options.get("dtype") == "float64" else "float32"
+
+    @property
+    def width(self) -> int:
+        """Of h."""
+        return self.options.get("proj_size") or self.hidden_size
+
     def layer(self, **options: Any) -> rk.Layer:
         sizes = (self.input_size, self.hidden_size, self.num_layers)
-        layer: rk.Layer = getattr(rk, self.cell)(*sizes, bidirectional=self.bidirectional, seed=0, **options)
+        layer: rk.Layer = getattr(rk, self.cell)(
+            *sizes, bidirectional=self.bidirectional, seed=0, **self.options | options
+        )
         return layer
 
     def lengths(self, seed: int = 0) -> NDArray[np.int64]:
         """Each sequence's steps, unsorted. Each seed draws another batch of sentences."""
+        if self.longest:
+            random = np.random.default_rng(seed)
+            return random.permutation([self.longest, *random.integers(1, 2 + self.longest // 20, self.batch - 1)])
         if self.steps is None:
-            return np.random.default_rng(seed).choice(sentence_lengths(), self.batch, replace=False)
+            return np.random.default_rng(seed).choice(sentence_lengths(), self.batch, replace=self.batch > 1000)
         return np.full(self.batch, self.steps, np.int64)
 
-    def padded_input(self, seed: int = 0) -> NDArray[np.float32]:
+    def padded_input(self, seed: int = 0) -> NDArray[Any]:
         """[longest length, batch, input], random in the padding too."""
         shape = (int(self.lengths(seed).max()), self.batch, self.input_size)
-        return np.random.default_rng(seed).standard_normal(shape, np.float32)
+        return np.random.default_rng(seed).standard_normal(shape, self.dtype)
 
-    def state(self) -> tuple[NDArray[np.float32], ...]:
-        """(h,) or (h, c), each [layers * directions, batch, hidden]."""
-        shape = (2 if self.cell == "LSTM" else 1, self.num_layers * self.directions, self.batch, self.hidden_size)
-        return tuple(np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32))
+    def state(self) -> tuple[NDArray[Any], ...]:
+        """(h,) or (h, c), each [layers * directions, batch, width]."""
+        random, lead = np.random.default_rng(0), (self.num_layers * self.directions, self.batch)
+        widths = (self.width, self.hidden_size)[: 2 if self.cell == "LSTM" else 1]
+        return tuple(random.uniform(-1, 1, (*lead, width)).astype(self.dtype) for width in widths)
 
     def flops(self, seed: int = 0) -> int:
         """Multiplications and additions in the forward products. Padding and activations do not count."""
-        inputs = self.input_size + (self.num_layers - 1) * self.directions * self.hidden_size
-        weights = self.directions * GATES[self.cell] * self.hidden_size * (inputs + self.num_layers * self.hidden_size)
+        inputs = self.input_size + (self.num_layers - 1) * self.directions * self.width
+        depth = GATES[self.cell] * (inputs + self.num_layers * self.width) + self.num_layers * self.options.get(
+            "proj_size", 0
+        )
+        weights = self.directions * self.hidden_size * depth
         return 2 * weights * int(self.lengths(seed).sum())
 
     def __str__(self) -> str:
         depth = f" x{self.num_layers}" if self.num_layers > 1 else ""
         layer = f"{'Bi' * self.bidirectional}{self.cell} {self.input_size}>{self.hidden_size}{depth}"
-        return f"{layer}, {self.batch} x {self.steps or 'ragged'}"
+        steps = self.steps or (f"skewed {self.longest}" if self.longest else "ragged")
+        return ", ".join(
+            [layer, f"{self.batch} x {steps}", *(f"{name}={value}" for name, value in self.options.items())]
+        )
 
 
 CPU = (

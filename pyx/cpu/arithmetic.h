@@ -13,8 +13,9 @@ static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * 
 // An odd number of cache lines, so that the same column of successive rows falls in different cache sets.
 static inline ptrdiff_t row_stride(int64_t bytes) { return (divide_up(bytes, CACHE_LINE) | 1) * CACHE_LINE; }
 
-// A product's columns run [vector of units][gate][lane], so that a unit's gates lie together. They are cut into
-// panels of three or four vectors, the width of a register tile; zeros fill the last.
+// A product's columns run [vector of units][gate][lane], so that a unit's gates lie together. If the last vector of
+// units is short, so is each of its gates. Columns are cut into panels of three or four vectors, the width of a
+// register tile; filling completes the last.
 typedef struct {
   int element_size, lanes;
   int gates, units, depth;
@@ -32,12 +33,19 @@ static inline ptrdiff_t panels_size(const Matrix* matrix, int panels) {
   return (ptrdiff_t)panels * panel_columns(matrix) * matrix->element_size;
 }
 
+// Of a panel's vectors, those that are not all filling.
+static inline int used_vectors(const Matrix* matrix, int panel) {
+  const int64_t columns = (int64_t)matrix->gates * matrix->units - (int64_t)panel * panel_columns(matrix);
+  return columns >= panel_columns(matrix) ? matrix->panel_vectors : divide_up(columns, matrix->lanes);
+}
+
 // The `depth` weights of a column, or NULL if it is filling.
-static inline const void* source_column(const Matrix* matrix, int64_t column) {
-  const int64_t vector = column / matrix->lanes, gate = vector % matrix->gates;
-  const int64_t unit = vector / matrix->gates * matrix->lanes + column % matrix->lanes;
-  return unit < matrix->units ? matrix->source + (gate * matrix->units + unit) * matrix->depth * matrix->element_size
-                              : NULL;
+static inline const void* source_column(const Matrix* matrix, int column) {
+  if (column >= matrix->gates * matrix->units) return NULL;
+  const int first_unit = column / (matrix->gates * matrix->lanes) * matrix->lanes;
+  const int width = smaller(matrix->units - first_unit, matrix->lanes), within = column - first_unit * matrix->gates;
+  const int64_t row = within / width * matrix->units + first_unit + within % width;
+  return matrix->source + row * matrix->depth * matrix->element_size;
 }
 
 // One weight of a source in either layout, or NULL if its column is filling.
@@ -98,7 +106,7 @@ typedef struct {  // a stage's equation over `rows` sequences and the units [fir
   int rows, first_unit, last_unit;
   const char *input, *recurrent;  // the products, from first_unit's column on
   ptrdiff_t input_stride, recurrent_stride;
-  const char* constants;  // [vector of units][constant][lane]
+  const char* constants;  // [vector of units][constant][lane], like a product's columns
   const char* h;          // these three are [rows][units], in whole vectors
   char *carry, *out;
   ptrdiff_t state_stride;
@@ -138,7 +146,8 @@ typedef struct {
   const Product *vector_product, *in_place_product;
   // target [count] += each row of source [rows][count]
   void (*add_rows)(char* target, const char* source, ptrdiff_t stride, int rows, int count);
-  // target [vector of units][slots][lane] += source [count][units], in the first `count` slots
+  // target, laid out as the columns of a product with `slots` gates, += source [count][units], in the first `count`
+  // slots
   void (*interleave)(char* target, int slots, const char* source, int count, int units);
   // target [columns][rows] = source [rows][columns]. It reads and writes whole vectors; the target is aligned.
   void (*transpose)(char* target, ptrdiff_t target_stride, const char* source, ptrdiff_t stride, int rows, int columns);

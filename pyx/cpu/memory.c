@@ -46,7 +46,8 @@ static Block* reuse(size_t size) {
   int fitting = -1, outdone = -1;
   for (int i = 0; i < kept_count; i++)
     if (kept[i].size < size) outdone = kept[i].size > size / LOOSEST ? i : outdone;
-    else if (kept[i].size <= LOOSEST * size + HUGE_PAGE && (fitting < 0 || kept[i].size <= kept[fitting].size)) fitting = i;
+    else if (kept[i].size <= LOOSEST * size + HUGE_PAGE && (fitting < 0 || kept[i].size <= kept[fitting].size))
+      fitting = i;
   if (fitting < 0) {
     if (outdone >= 0) free(remove_kept(outdone));
     return NULL;

@@ -50,7 +50,7 @@ class Work(NamedTuple):
     element_size: int
     lanes: int
     grains: int  # the most shares into which a layer's units can be split
-    columns: int  # gates times units, in whole panels
+    columns: int  # gates times units, in whole vectors
     state_width: int
     recurrent_weights: int
     input_widths: tuple[int, int]  # of the first layer, and of the others

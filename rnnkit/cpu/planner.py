@@ -41,7 +41,7 @@ class Planner(NamedTuple):
         for stage in stages:
             gates, units, depth = network.place(0, 0, stage, stage.recurrent).shape
             panel_units = 4 // gates * lanes
-            stage_columns = gates * panel_units * math.ceil(units / panel_units)
+            stage_columns = lanes * math.ceil(gates * units / lanes)
             weights += stage_columns * depth
             if stage.input is not None:
                 columns += stage_columns

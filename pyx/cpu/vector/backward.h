@@ -37,7 +37,8 @@ RK_INLINE Unit recall_unit(Signature equation, bool reads_apart, const BackwardS
   if (equation.uses_carry) unit.carry = kept[count - 1];
   if (equation.reads_h) unit.h = ((const value*)(span->h + row * span->h_stride))[vector];
   FOR_UNROLLED (i, equation.constants)
-    unit.constants[i] = ((const value*)span->constants)[vector * equation.constants + i];
+    unit.constants[i] =
+        load_slot(span->constants, vector, equation.constants, i, smaller(span->last_unit - vector * LANES, LANES));
   return unit;
 }
 

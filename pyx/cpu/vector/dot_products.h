@@ -15,16 +15,15 @@ RK_INLINE void add_dot_terms(int rows, value sums[][DOT_COLUMNS], const Multipli
   }
 }
 
-RK_INLINE void dot_rows(int rows, const Multiplication* job, int first_row, Columns columns, value bias, char* out) {
+RK_INLINE void dot_rows(int rows, const Multiplication* job, int first_row, const real* const* columns, value bias,
+                        char* out) {
   const ptrdiff_t depth = job->matrix->depth;
   value squares[DOT_ROWS][LANES];
   for (int first = 0; first < LANES; first += DOT_COLUMNS) {
-    const real* weights[DOT_COLUMNS];  // filling repeats the last column
+    const real* const* weights = columns + first;
     value sums[DOT_ROWS][DOT_COLUMNS];
-    FOR_UNROLLED (column, DOT_COLUMNS) {
-      weights[column] = columns.first + smaller(first + column, columns.count - 1) * depth;
-      FOR_UNROLLED (row, rows) sums[row][column] = splat(0);
-    }
+    FOR_UNROLLED (row, rows)
+      FOR_UNROLLED (column, DOT_COLUMNS) sums[row][column] = splat(0);
     ptrdiff_t k = 0;
     for (; k + LANES <= depth; k += LANES) add_dot_terms(rows, sums, job, first_row, weights, k, LANES);
     if (k < depth) add_dot_terms(rows, sums, job, first_row, weights, k, depth - k);
@@ -37,13 +36,15 @@ RK_INLINE void dot_rows(int rows, const Multiplication* job, int first_row, Colu
 
 static void multiply_by_dots(const Multiplication* job) {
   const Matrix* matrix = job->matrix;
-  const int first = job->first * matrix->panel_vectors, count = (job->last - job->first) * matrix->panel_vectors;
+  const int first = job->first * matrix->panel_vectors;
+  const int count = (job->last - 1) * matrix->panel_vectors + used_vectors(matrix, job->last - 1) - first;
   for (int visited = 0; visited < count; visited++) {
     const int index = job->backwards ? count - 1 - visited : visited;
-    const Columns columns = columns_of(matrix, first + index);
+    const real* columns[LANES];
+    list_columns(matrix, first + index, columns);
     const value bias = matrix->bias ? ((const value*)matrix->bias)[first + index] : splat(0);
     char* out = job->out + index * sizeof(value);
-    for (int row = 0; columns.count && row < job->rows;) {
+    for (int row = 0; row < job->rows;) {
       const int left = job->rows - row;
       if (left >= DOT_ROWS) dot_rows(DOT_ROWS, job, row, columns, bias, out), row += DOT_ROWS;
       else if (left >= 2) dot_rows(2, job, row, columns, bias, out), row += 2;

@@ -13,16 +13,21 @@ typedef struct {
   bool takes_input, reads_h, uses_carry;
 } Signature;
 
+// One of `slots` gates or constants, for a vector of `width` units. The lanes past those are of no use.
+RK_INLINE value load_slot(const char* columns, ptrdiff_t vector, int slots, int slot, ptrdiff_t width) {
+  return load_lanes((const real*)columns + vector * slots * LANES + slot * width, LANES);
+}
+
 RK_INLINE Unit load_unit(Signature equation, const Span* span, ptrdiff_t row, ptrdiff_t vector) {
-  const ptrdiff_t column = (vector - span->first_unit / LANES) * equation.gates;
+  const ptrdiff_t own = vector - span->first_unit / LANES, width = smaller(span->last_unit - vector * LANES, LANES);
   Unit unit;
   FOR_UNROLLED (gate, equation.gates) {
     if (equation.takes_input)
-      unit.input[gate] = ((const value*)(span->input + row * span->input_stride))[column + gate];
-    unit.recurrent[gate] = ((const value*)(span->recurrent + row * span->recurrent_stride))[column + gate];
+      unit.input[gate] = load_slot(span->input + row * span->input_stride, own, equation.gates, gate, width);
+    unit.recurrent[gate] = load_slot(span->recurrent + row * span->recurrent_stride, own, equation.gates, gate, width);
   }
   FOR_UNROLLED (i, equation.constants)
-    unit.constants[i] = ((const value*)span->constants)[vector * equation.constants + i];
+    unit.constants[i] = load_slot(span->constants, vector, equation.constants, i, width);
   if (equation.reads_h) unit.h = ((const value*)(span->h + row * span->state_stride))[vector];
   if (equation.uses_carry) unit.carry = ((const value*)(span->carry + row * span->state_stride))[vector];
   return unit;

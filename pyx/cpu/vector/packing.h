@@ -1,4 +1,5 @@
-// The vector product's layout of weights: [panel][k][vector], which is read in one stream.
+// The vector product's layout of weights: [panel][k][vector], which is read in one stream. The last panel has only
+// its used vectors.
 #pragma once
 #include "cpu/arithmetic.h"
 #include "squares.h"
@@ -7,23 +8,32 @@ static size_t packed_size(const Matrix* matrix) {
   return (size_t)matrix->panels * matrix->panel_vectors * matrix->depth * sizeof(value);
 }
 
-// The weights of a vector of columns, which lie `depth` apart, and how many of those columns are not filling.
-typedef struct {
-  const real* first;
-  ptrdiff_t count;
-} Columns;
-
-RK_INLINE Columns columns_of(const Matrix* matrix, int vector) {
+// Where the weights of a vector's first column start; the other columns' follow. NULL for the last, short units.
+RK_INLINE const real* whole_columns(const Matrix* matrix, int vector) {
   const ptrdiff_t gate = vector % matrix->gates, unit = vector / matrix->gates * LANES;
-  if (unit >= matrix->units) return (Columns){(const real*)matrix->source, 0};
-  return (Columns){(const real*)matrix->source + (gate * matrix->units + unit) * matrix->depth,
-                   smaller(matrix->units - unit, LANES)};
+  return unit + LANES <= matrix->units ? (const real*)matrix->source + (gate * matrix->units + unit) * matrix->depth
+                                       : NULL;
 }
 
-RK_INLINE void pack_square(value* target, ptrdiff_t vectors, const real* source, ptrdiff_t depth, int columns,
-                           int terms) {
+// The same for each column of any used vector. Filling repeats the first column, as nothing reads its products.
+RK_INLINE void list_columns(const Matrix* matrix, int vector, const real* columns[LANES]) {
+  const real* whole = whole_columns(matrix, vector);
+  if (whole) {
+    FOR_UNROLLED (lane, LANES) columns[lane] = whole + (ptrdiff_t)lane * matrix->depth;
+    return;
+  }
+  const int first = matrix->units / LANES * LANES, width = matrix->units - first;
+  const int start = vector * LANES - first * matrix->gates;
+  for (int lane = 0, gate = start / width, unit = start % width; lane < LANES; lane++) {
+    const ptrdiff_t row = gate < matrix->gates ? gate * matrix->units + first + unit : 0;
+    columns[lane] = (const real*)matrix->source + row * matrix->depth;
+    if (++unit == width) unit = 0, gate++;
+  }
+}
+
+RK_INLINE void pack_square(value* target, ptrdiff_t vectors, const real* const* columns, ptrdiff_t k, int terms) {
   value square[LANES];
-  FOR_UNROLLED (i, LANES) square[i] = i < columns ? load_lanes(source + i * depth, terms) : splat(0);
+  FOR_UNROLLED (i, LANES) square[i] = load_lanes(columns[i] + k, terms);
   transpose_square(square);
   FOR_UNROLLED (i, LANES)
     if (i < terms) target[i * vectors] = square[i];
@@ -31,19 +41,19 @@ RK_INLINE void pack_square(value* target, ptrdiff_t vectors, const real* source,
 
 // Packs the terms [first, last) of one panel.
 static void pack_terms(const Matrix* matrix, int panel, int first, int last, value* packed) {
-  const ptrdiff_t vectors = matrix->panel_vectors, depth = matrix->depth;
-  for (int v = 0; v < vectors; v++) {
-    const Columns columns = columns_of(matrix, panel * vectors + v);
+  const ptrdiff_t vectors = used_vectors(matrix, panel);
+  for (int v = 0, vector = panel * matrix->panel_vectors; v < vectors; v++, vector++) {
+    const real* columns[LANES];
+    list_columns(matrix, vector, columns);
+    const char* ahead = last - first == matrix->depth ? (const char*)whole_columns(matrix, vector + 1) : NULL;
     value* target = packed + v;
-    int k = first;
-    const char* ahead = (const char*)columns_of(matrix, panel * vectors + v + 1).first;
-    for (; columns.count == LANES && k + LANES <= last; k += LANES, target += LANES * vectors) {
+    ptrdiff_t k = first;
+    for (; k + LANES <= last; k += LANES, target += LANES * vectors) {
       FOR_UNROLLED (line, LANES * VECTOR_BYTES / CACHE_LINE)  // the next columns, in the order in which they lie
-        if (last - first == depth) __builtin_prefetch(ahead + k * VECTOR_BYTES + line * CACHE_LINE, 0, 2);
-      pack_square(target, vectors, columns.first + k, depth, LANES, LANES);
+        if (ahead) __builtin_prefetch(ahead + k * VECTOR_BYTES + line * CACHE_LINE, 0, 2);
+      pack_square(target, vectors, columns, k, LANES);
     }
-    for (; k < last; k += LANES, target += LANES * vectors)
-      pack_square(target, vectors, columns.first + k, depth, columns.count, smaller(last - k, LANES));
+    if (k < last) pack_square(target, vectors, columns, k, last - k);
   }
 }
 
@@ -53,11 +63,14 @@ static void pack(const Matrix* matrix, int first, int last, char* packed) {
 }
 
 static void pack_transposed(const Matrix* matrix, int first, int last, char* packed) {
-  const ptrdiff_t vectors = matrix->panel_vectors, depth = matrix->depth, stride = matrix->transposed_stride;
+  const ptrdiff_t depth = matrix->depth, stride = matrix->transposed_stride,
+                  last_vectors = used_vectors(matrix, last - 1);
   for (ptrdiff_t start = 0; start < depth; start += 8)  // a few rows at a time: each is read as one stream
-    for (ptrdiff_t panel = first; panel < last; panel++)
+    for (ptrdiff_t panel = first; panel < last; panel++) {
+      const ptrdiff_t vectors = panel == last - 1 ? last_vectors : matrix->panel_vectors;
+      value* target = (value*)packed + panel * depth * matrix->panel_vectors + start * vectors;
       for (ptrdiff_t k = start; k < smaller(start + 8, depth); k++)
-        for (ptrdiff_t v = 0, unit = panel * vectors * LANES; v < vectors; v++, unit += LANES)
-          ((value*)packed)[(panel * depth + k) * vectors + v] =
-              load_lanes((const real*)(matrix->source + k * stride) + unit, larger(matrix->units - unit, 0));
+        for (ptrdiff_t v = 0, unit = panel * matrix->panel_vectors * LANES; v < vectors; v++, unit += LANES)
+          *target++ = load_lanes((const real*)(matrix->source + k * stride) + unit, matrix->units - unit);
+    }
 }

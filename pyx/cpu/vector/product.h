@@ -76,39 +76,43 @@ RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int firs
 }
 
 // Where the weights that follow a panel's block lie, from `offset` bytes into them on.
-RK_INLINE const char* ahead_of(const Multiplication* job, bool in_place, int panel, ptrdiff_t k, ptrdiff_t offset) {
+RK_INLINE const char* ahead_of(int vectors, const Multiplication* job, bool in_place, int panel, ptrdiff_t k,
+                               ptrdiff_t offset) {
   const Matrix* matrix = job->matrix;
-  const ptrdiff_t width = matrix->panel_vectors * sizeof(value), vector_size = matrix->depth * sizeof(value);
+  const ptrdiff_t width = vectors * sizeof(value), vector_size = matrix->depth * sizeof(value);
   const int next = job->backwards ? larger(panel - 1, 0) : panel + 1;
   if (in_place) {  // the next panel, of which each vector is in one piece
     const ptrdiff_t at = k * width + offset;
-    return (const char*)columns_of(matrix, next * matrix->panel_vectors + at / vector_size).first + at % vector_size;
+    const char* columns = (const char*)whole_columns(matrix, next * matrix->panel_vectors + at / vector_size);
+    return (columns ?: matrix->source) + at % vector_size;
   }
-  const ptrdiff_t start = k + BLOCK_DEPTH < matrix->depth ? (ptrdiff_t)panel * matrix->depth + k + BLOCK_DEPTH
-                                                          : (ptrdiff_t)next * matrix->depth;
-  return matrix->packed[RK_VECTOR_PRODUCT] + start * width + offset;
+  const bool ends = k + BLOCK_DEPTH >= matrix->depth;
+  return matrix->packed[RK_VECTOR_PRODUCT] + (ends ? next : panel) * matrix->panel_vectors * vector_size +
+         (ends ? 0 : (k + BLOCK_DEPTH) * width) + offset;
 }
 
-// With `buffer`, weights are packed into that a block at a time, just before their use.
-RK_INLINE void multiply_panels(int vectors, const Multiplication* job, value* buffer) {
+// Panels [first, last) of the job, each of `vectors` used vectors. With `buffer`, weights are packed into that a block
+// at a time, just before their use.
+RK_INLINE void multiply_panels(int vectors, const Multiplication* job, int first, int last, value* buffer) {
   const Matrix* matrix = job->matrix;
-  const ptrdiff_t width = vectors * sizeof(value), panel_size = matrix->depth * width;
-  const int tiles = divide_up(job->rows, ACCUMULATORS / vectors);
+  const ptrdiff_t width = vectors * sizeof(value), pitch = matrix->panel_vectors * sizeof(value);
+  const int tiles = divide_up(job->rows, smaller(ACCUMULATORS / vectors, MAX_TILE_ROWS));
   const int height = job->rows / tiles, taller = job->rows % tiles;  // even heights: a lone row is far slower
   Block block = {.operand_stride = job->operand_stride, .out_stride = job->out_stride};
   block.ahead_step = smaller(divide_up(width, 2 * tiles), CACHE_LINE);
-  for (int visited = 0; visited < job->last - job->first; visited++) {
-    const int panel = job->backwards ? job->last - 1 - visited : job->first + visited;
-    block.out = job->out + (panel - job->first) * width;
-    block.base = matrix->bias ? matrix->bias + panel * width : NULL, block.base_stride = 0;
+  for (int visited = 0; visited < last - first; visited++) {
+    const int panel = job->backwards ? last - 1 - visited : first + visited;
+    block.out = job->out + (panel - job->first) * pitch;
+    block.base = matrix->bias ? matrix->bias + panel * pitch : NULL, block.base_stride = 0;
     for (int k = 0; k < matrix->depth; k += BLOCK_DEPTH, block.base = block.out, block.base_stride = block.out_stride) {
       block.depth = smaller(BLOCK_DEPTH, matrix->depth - k);
       block.operand = job->operand + k * sizeof(real);
       if (buffer) pack_terms(matrix, panel, k, k + block.depth, buffer);
-      block.weights = buffer ?: (const value*)(matrix->packed[RK_VECTOR_PRODUCT] + panel * panel_size + k * width);
+      block.weights =
+          buffer ?: (const value*)(matrix->packed[RK_VECTOR_PRODUCT] + panel * pitch * matrix->depth + k * width);
       for (int tile = 0, row = 0; tile < tiles; tile++) {
         const int rows = height + (tile < taller);
-        const char* ahead = ahead_of(job, buffer, panel, k, tile * 2 * block.ahead_step * block.depth);
+        const char* ahead = ahead_of(vectors, job, buffer, panel, k, tile * 2 * block.ahead_step * block.depth);
         switch (rows) {
 #define CASE(n)                                                                     \
   case n:                                                                           \
@@ -130,9 +134,19 @@ RK_INLINE void multiply_panels(int vectors, const Multiplication* job, value* bu
   }
 }
 
-static __attribute__((noinline)) void multiply_with(const Multiplication* job, value* buffer) {
-  if (job->matrix->panel_vectors == 4) multiply_panels(4, job, buffer);
-  else multiply_panels(3, job, buffer);
+static __attribute__((noinline)) void multiply_run(int vectors, const Multiplication* job, int first, int last,
+                                                   value* buffer) {
+  if (vectors == 4) multiply_panels(4, job, first, last, buffer);
+  else if (vectors == 3) multiply_panels(3, job, first, last, buffer);
+  else if (vectors == 2) multiply_panels(2, job, first, last, buffer);
+  else multiply_panels(1, job, first, last, buffer);
+}
+
+static void multiply_with(const Multiplication* job, value* buffer) {
+  const int whole = job->matrix->panel_vectors, narrow = used_vectors(job->matrix, job->last - 1);
+  const int last = job->last - (narrow < whole);
+  if (last < job->last) multiply_run(narrow, job, last, job->last, buffer);
+  if (job->first < last) multiply_run(whole, job, job->first, last, buffer);
 }
 
 static void multiply(const Multiplication* job) { multiply_with(job, NULL); }

@@ -18,9 +18,11 @@ static void add_rows(char* target, const char* source, ptrdiff_t stride, int row
 
 static void interleave(char* target, int slots, const char* source, int count, int units) {
   for (ptrdiff_t slot = 0; slot < count; slot++)
-    for (ptrdiff_t unit = 0; unit < units; unit += LANES)
-      ((value*)target)[unit / LANES * slots + slot] +=
-          load_lanes((const real*)source + slot * units + unit, units - unit);
+    for (ptrdiff_t unit = 0; unit < units; unit += LANES) {
+      const int width = smaller(units - unit, LANES);
+      add_vector((real*)target + unit * slots + slot * width, source + (slot * units + unit) * sizeof(real), 0, 1,
+                 width);
+    }
 }
 
 static void transpose(char* target, ptrdiff_t target_stride, const char* source, ptrdiff_t stride, int rows,
