@@ -7,6 +7,7 @@ import argparse
 import importlib.util
 import os
 import statistics
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from benchmarks.cpu_peers import Job
 from benchmarks.workloads import Workload
 
 MOST_FLOPS, MOST_ELEMENTS = 4e9, 1e7  # of a call; and of its padded input and output
+MOST_TRAINING_STEPS = 2000  # of all layers and directions: PyTorch takes up to 0.2 ms for each
 ALL, TORCH, ONNX = ("torch", "onnxruntime", "openvino"), ("torch",), ("onnxruntime",)
 VARIANTS: list[tuple[str, dict[str, Any], tuple[str, ...]]] = [  # each with the peers that have it
     *[("LSTM", {}, ALL)] * 4,
@@ -81,7 +83,10 @@ def cases(seed: int, installed: list[str]) -> Iterator[Case]:
         workload, lengths = case.workload, case.workload.lengths()
         padded = int(lengths.max()) * workload.batch
         elements = padded * (workload.input_size + workload.directions * workload.hidden_size)
-        if case.peers and workload.flops() * padded / lengths.sum() < MOST_FLOPS and elements < MOST_ELEMENTS:
+        steps = lengths.max() * workload.num_layers * workload.directions
+        flops = workload.flops() * padded / lengths.sum()
+        small = flops < MOST_FLOPS and elements < MOST_ELEMENTS
+        if case.peers and small and (INTERFACES[case.interface] == "inference" or steps < MOST_TRAINING_STEPS):
             yield case
 
 
@@ -122,6 +127,7 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="hold rnnkit and the peers to AVX2")
     parser.add_argument("--chart", metavar="FILE", help="draw the speed-ups there")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "LSTM with projections")
     os.environ.update(AVX2 if arguments.avx2 else {})
     installed = [p for p in ALL if importlib.util.find_spec(p) and not (arguments.avx2 and p in ONNX)]
     print(f"{'':4} {'speed-up':>8} {'ms':>9} {'peer, ms':>9}")

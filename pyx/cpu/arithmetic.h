@@ -121,9 +121,8 @@ typedef struct {  // the gradient of such a span
   const char *kept, *h;  // rows of the tape
   ptrdiff_t kept_stride, h_stride;
   const char* constants;
-  bool has_constants;  // otherwise their gradient is not stored
-  const char* d_out;   // these three are [rows][units], in whole vectors
-  char *d_h, *d_carry;
+  bool has_constants;           // otherwise their gradient is not stored
+  char *d_out, *d_h, *d_carry;  // [rows][units], in whole vectors; the first is only read
   ptrdiff_t state_stride;
   char* deltas;  // [rows][recurrent gates, then input gates if they differ, then constants][units]
   ptrdiff_t delta_stride;

@@ -42,40 +42,51 @@ RK_INLINE Unit recall_unit(Signature equation, bool reads_apart, const BackwardS
   return unit;
 }
 
-RK_INLINE void differentiate_with(Signature equation, bool reads_apart, Backward* backward, const CellOptions* options,
-                                  const BackwardSpan* shared) {
-  const BackwardSpan span = *shared;  // a copy, which the stores below cannot alias
-  const ptrdiff_t units = span.units;
-  for (ptrdiff_t row = 0; row < span.rows; row++)
-    for (ptrdiff_t vector = span.first_unit / LANES; vector * LANES < span.last_unit; vector++) {
-      const ptrdiff_t at = row * span.state_stride + vector * sizeof(value);
-      const Unit unit = recall_unit(equation, reads_apart, &span, row, vector);
-      Unit d;
-      if (equation.reads_h) d.h = *(value*)(span.d_h + at);
-      if (equation.uses_carry) d.carry = *(value*)(span.d_carry + at);
-      backward(options, &unit, *(const value*)(span.d_out + at), &d);
-      if (equation.reads_h) *(value*)(span.d_h + at) = d.h;
-      if (equation.uses_carry) *(value*)(span.d_carry + at) = d.carry;
+RK_INLINE value* state_gradient(char* array, const BackwardSpan* span, Position at) {
+  return (value*)(array + at.row * span->state_stride) + at.vector;
+}
 
-      const int count = span.last_unit - vector * LANES;
-      real* delta = (real*)(span.deltas + row * span.delta_stride) + vector * LANES;
-      FOR_UNROLLED (gate, equation.gates) {
-        __builtin_prefetch((char*)delta + span.rows_ahead * span.delta_stride, 1, 2);
-        store_lanes(delta, d.recurrent[gate], count), delta += units;
-      }
-      FOR_UNROLLED (gate, reads_apart * equation.gates) store_lanes(delta, d.input[gate], count), delta += units;
-      if (span.has_constants)
-        FOR_UNROLLED (i, equation.constants) store_lanes(delta, d.constants[i], count), delta += units;
+RK_INLINE void store_gradients(Signature equation, bool reads_apart, const BackwardSpan* span, Position at,
+                               const Unit* d) {
+  if (equation.reads_h) *state_gradient(span->d_h, span, at) = d->h;
+  if (equation.uses_carry) *state_gradient(span->d_carry, span, at) = d->carry;
+  const int count = span->last_unit - at.vector * LANES;
+  real* delta = (real*)(span->deltas + at.row * span->delta_stride) + at.vector * LANES;
+  FOR_UNROLLED (gate, equation.gates) {
+    __builtin_prefetch((char*)delta + span->rows_ahead * span->delta_stride, 1, 2);
+    store_lanes(delta, d->recurrent[gate], count), delta += span->units;
+  }
+  FOR_UNROLLED (gate, reads_apart * equation.gates) store_lanes(delta, d->input[gate], count), delta += span->units;
+  if (span->has_constants)
+    FOR_UNROLLED (i, equation.constants) store_lanes(delta, d->constants[i], count), delta += span->units;
+}
+
+RK_INLINE void differentiate_with(Signature equation, bool reads_apart, Backward* backward, const CellOptions* options,
+                                  const BackwardSpan* shared, int ways) {
+  const BackwardSpan span = *shared;  // a copy, which the stores below cannot alias
+  for (Position next = {0, span.first_unit / LANES}, at[MAX_WAYS]; next.row < span.rows;) {
+    Unit d[MAX_WAYS];
+    take_positions(at, ways, &next, span.rows, span.first_unit, span.last_unit);
+    FOR_UNROLLED (i, ways) {
+      const Unit unit = recall_unit(equation, reads_apart, &span, at[i].row, at[i].vector);
+      if (equation.reads_h) d[i].h = *state_gradient(span.d_h, &span, at[i]);
+      if (equation.uses_carry) d[i].carry = *state_gradient(span.d_carry, &span, at[i]);
+      backward(options, &unit, *state_gradient(span.d_out, &span, at[i]), &d[i]);
     }
+    FOR_UNROLLED (i, ways) store_gradients(equation, reads_apart, &span, at[i], &d[i]);
+  }
 }
 
 RK_INLINE void differentiate(Signature equation, bool reads_apart, Backward* backward, const BackwardSpan* span) {
-  if (is_usual(span->variant)) {
-    const CellOptions options = usual_options(span->variant);
-    differentiate_with(equation, reads_apart, backward, &options, span);
+  CellOptions options = usual_options(span->variant);
+  if (is_usual(span->variant) && !options.peepholes && !options.coupled_gates) {
+    options.peepholes = options.coupled_gates = false;
+    differentiate_with(equation, reads_apart, backward, &options, span, MAX_WAYS);
+  } else if (is_usual(span->variant)) {
+    differentiate_with(equation, reads_apart, backward, &options, span, 1);
   } else {
-    const CellOptions options = any_options(span->variant);
-    differentiate_with(equation, reads_apart, backward, &options, span);
+    options = any_options(span->variant);
+    differentiate_with(equation, reads_apart, backward, &options, span, 1);
   }
 }
 

@@ -43,24 +43,30 @@ RK_INLINE void store_unit(Signature equation, const Span* span, ptrdiff_t row, p
     store_lanes((real*)(span->cells + span->y_rows[row] * span->cells_stride) + vector * LANES, unit->carry, count);
 }
 
+typedef struct {
+  ptrdiff_t row, vector;
+} Position;
+
 // An equation is one long chain of dependent instructions, more than a core can look past. So `ways` vectors are
-// taken at once, for the compiler to interleave. The last may be taken twice: all loads come before the stores.
+// taken at once, for the compiler to interleave. The last may be taken twice: all loads must come before the stores.
+RK_INLINE void take_positions(Position taken[], int ways, Position* next, int rows, int first_unit, int last_unit) {
+  FOR_UNROLLED (i, ways) {
+    const bool repeats = i && next->row >= rows, ends_row = next->vector == (last_unit - 1) / LANES;
+    taken[i].row = repeats ? taken[0].row : next->row, taken[i].vector = repeats ? taken[0].vector : next->vector;
+    next->row += ends_row, next->vector = ends_row ? first_unit / LANES : next->vector + 1;
+  }
+}
+
 RK_INLINE void apply_with(Signature equation, const CellOptions* options, const Span* shared, int ways) {
   const Span span = *shared;  // a copy, which the stores below cannot alias
-  const ptrdiff_t first = span.first_unit / LANES, last = (span.last_unit - 1) / LANES;
-  for (ptrdiff_t row = 0, vector = first; row < span.rows;) {
-    ptrdiff_t rows[MAX_WAYS], vectors[MAX_WAYS];
+  for (Position next = {0, span.first_unit / LANES}, at[MAX_WAYS]; next.row < span.rows;) {
     Unit units[MAX_WAYS];
     value outs[MAX_WAYS];
-    FOR_UNROLLED (i, ways) {
-      const bool repeats = i && row >= span.rows;
-      rows[i] = repeats ? rows[0] : row, vectors[i] = repeats ? vectors[0] : vector;
-      row += vector == last, vector = vector == last ? first : vector + 1;
-    }
-    FOR_UNROLLED (i, ways) units[i] = load_unit(equation, &span, rows[i], vectors[i]);
+    take_positions(at, ways, &next, span.rows, span.first_unit, span.last_unit);
+    FOR_UNROLLED (i, ways) units[i] = load_unit(equation, &span, at[i].row, at[i].vector);
     FOR_UNROLLED (i, ways) outs[i] = equation.forward(options, &units[i]);
-    FOR_UNROLLED (i, ways) ((value*)(span.out + rows[i] * span.state_stride))[vectors[i]] = outs[i];
-    FOR_UNROLLED (i, ways) store_unit(equation, &span, rows[i], vectors[i], outs[i], &units[i]);
+    FOR_UNROLLED (i, ways) ((value*)(span.out + at[i].row * span.state_stride))[at[i].vector] = outs[i];
+    FOR_UNROLLED (i, ways) store_unit(equation, &span, at[i].row, at[i].vector, outs[i], &units[i]);
   }
 }
 
