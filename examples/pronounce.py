@@ -1,8 +1,7 @@
 """Pronounce English text with g2p-en's published GRU encoder and decoder (Park and Kim, Apache-2.0).
 
 The words are encoded as one ragged batch, then decoded together, a step at a time, into ARPAbet phonemes.
-The model guesses from downloads import from_wheel
-from spelling alone, with no dictionary, so it gets some irregular words wrong.
+The model guesses from spelling alone, with no dictionary, so it gets some irregular words wrong.
 """
 
 import argparse

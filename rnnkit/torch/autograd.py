@@ -24,7 +24,8 @@ class Recurrence(torch.autograd.Function):
     @staticmethod
     @rule.no_compile_entry
     def backward(context: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *backward(context, given, context.needs_input_grad[1:], native.gradients)
+        readable = all(each is None or rule.is_readable(each) for each in given)
+        return None, *backward(context, given, context.needs_input_grad[1:], native.gradients if readable else None)
 
 
 def save(context: Any, job: Job, ticket: Tensor) -> None:
@@ -37,21 +38,20 @@ def save(context: Any, job: Job, ticket: Tensor) -> None:
 
 
 def backward(
-    context: Any, given: Sequence[Tensor | None], wanted: Sequence[bool], gradients: Gradients
+    context: Any, given: Sequence[Tensor | None], wanted: Sequence[bool], gradients: Gradients | None
 ) -> list[Tensor | None]:
-    """The gradients of the saved job's tensors."""
+    """The gradients of the saved job's tensors: from the engine's `gradients` if they can serve."""
     stack, layout, size, return_cells, parts = context.form
     ticket, lengths, resets, x, *rest = context.saved_tensors
     job = Job(stack, Rows(layout, size, lengths, resets), return_cells, x, rest[:parts], rest[parts:])
-    batched = any(each is not None and torch._C._functorch.is_legacy_batchedtensor(each) for each in given)
-    if torch.is_grad_enabled() or batched or rule.transformed():
+    if gradients is None or torch.is_grad_enabled():
         return _differentiable_gradients(job, given, wanted)
     found = gradients(job, ticket, list(given), wanted[0], any(wanted[1 + parts :]))
     return [gradient if needed else None for gradient, needed in zip(found, wanted, strict=True)]
 
 
 def _differentiable_gradients(job: Job, given: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Tensor | None]:
-    """Runs the job again in PyTorch's operations, for second derivatives and for batches of gradients."""
+    """Runs the job again in PyTorch's operations, for second derivatives, batches of gradients and tracers."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Aliases, so that a tensor that is given twice, or made from another one, gets only its own share.

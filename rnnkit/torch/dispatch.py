@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Proxy
-from torch.nn import functional
+from torch.nn import Parameter, functional
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.ragged import Ragged
@@ -38,7 +38,8 @@ def forward(module: Any, input: Any, hx: Any, lengths: Any, resets: Any, return_
         return input.tracer.create_proxy("call_method", "forward", given, {})
     weights, dropout = live_weights(module), module.dropout if module.training and module.num_layers > 1 else 0.0
     no_extras = lengths is None and resets is None and not return_cells
-    if no_extras and type(input) is Tensor and not dropout and rule.is_undisturbed():
+    training = dropout or (torch.is_grad_enabled() and type(weights[0]) is Parameter and weights[0].requires_grad)
+    if no_extras and type(input) is Tensor and not training and rule.is_undisturbed():
         results = native.quick(_attributes(module), input, hx, weights)
         if results is not None:
             return results

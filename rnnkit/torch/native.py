@@ -44,7 +44,10 @@ def engine_of(attributes: tuple[Any, ...], dtype: torch.dtype, device: torch.dev
 def quick(attributes: tuple[Any, ...], x: Tensor, hx: Any, weights: list[Tensor]) -> Any:
     """A module's results, if these unchecked arguments need no conversion and no gradient. Otherwise None."""
     engine = engine_of(attributes, x.dtype, x.device)
-    return engine and engine.quick_call(x, hx, weights, torch.get_num_threads())
+    try:
+        return engine and engine.quick_call(x, hx, weights, torch.get_num_threads())
+    except RuntimeError:  # from a tensor that is not ordinary; asking each one first would cost microseconds
+        return None
 
 
 def forward(job: Job) -> list[Tensor]:

@@ -28,7 +28,8 @@ def watched() -> bool:
 
 def is_ordinary(tensor: Tensor) -> bool:
     """Whether the tensor's memory holds its values, and nothing overrides what is done with them."""
-    return type(tensor) in ORDINARY_TYPES and tensor.layout is torch.strided and not tensor.is_nested
+    # A sparse tensor has no storage, nor has one that outlived a transform of torch.func.
+    return type(tensor) in ORDINARY_TYPES and (torch.compiler.is_dynamo_compiling() or torch._C._has_storage(tensor))
 
 
 def is_readable(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.func import functional_call, grad, jvp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 from torch.nn.utils.rnn import pack_sequence
 
 from rnnkit.torch import accelerate
@@ -150,3 +151,27 @@ def test_a_tensor_subclass_sees_its_operations():
         y, _ = module(x.as_subclass(Marked))
     assert type(y) is Marked
     assert_same([y], [module(x)[0]], 2e-6)
+
+
+def test_a_tensor_that_outlived_a_transform():
+    module, x, kept = make("GRU"), torch.randn(4, 3, INPUT), []
+    grad(lambda x: kept.append(2 * x) or x.sum())(x)
+    with torch.no_grad():
+        assert_same(module(kept[0]), module(2 * x), 2e-6)
+
+
+def test_a_traced_backward_pass_is_no_constant():
+    x, (example, dy) = torch.randn(4, INPUT, requires_grad=True), torch.randn(2, 4, HIDDEN)
+    y, _ = make("GRU")(x)
+
+    def pull(dy):
+        return torch.autograd.grad(y, x, dy, retain_graph=True)
+
+    assert_same(make_fx(pull)(example)(dy), pull(dy), 2e-6)
+
+
+def test_expanded_weights_give_per_sample_gradients():
+    module, x = make("GRU", batch_first=True), torch.randn(3, 4, INPUT)
+    call_for_per_sample_grads(module)(x)[0].sum().backward()
+    want = [torch.autograd.grad(module(sample)[0].sum(), module.weight_hh_l0)[0] for sample in x]
+    assert_same(module.weight_hh_l0.grad_sample, want, 2e-6)
