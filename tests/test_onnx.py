@@ -173,3 +173,13 @@ def test_what_cannot_be_honoured_is_named(nodes, message):
     constants = random_weights() | {"lengths": np.int32([1, 2, 3]), "ones": np.ones((1, 1, 4), "f")}
     with pytest.raises(ValueError, match=f"LSTM node 'Y': .*{message}"):
         rk.from_onnx(model(nodes, constants))
+
+
+def test_equal_fixed_lengths_are_refused_if_they_cut_the_input_short():
+    made = model([node(inputs=["X", "W", "R", "", "lengths"])], random_weights() | {"lengths": np.int32([6, 6, 6])})
+    steps = made.graph.input[0].type.tensor_type.shape.dim[0]
+    steps.dim_value = 6
+    assert_agrees(only_layer(made)(X), run(made, {"X": X}))
+    steps.dim_value = 7
+    with pytest.raises(ValueError, match=r"sequence_lens: .* got the constant \[6 6 6\]"):
+        rk.from_onnx(made)

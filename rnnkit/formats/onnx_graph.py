@@ -62,6 +62,13 @@ class Scope:
             raise value
         return np.asarray(value)
 
+    def declared_size(self, name: str, axis: int) -> int | None:
+        """The length of a value's axis, if the model states it."""
+        for value in (*self.graph.input, *self.graph.value_info):
+            if value.name == name and axis < len(axes := value.type.tensor_type.shape.dim):
+                return axes[axis].dim_value if axes[axis].dim_value > 0 else None
+        return None if self.outer is None or name in self.sources else self.outer.declared_size(name, axis)
+
     def _fold(self, name: str, probe: int | None) -> Any:
         """The value, or the RunTimeValue that says why there is none. Graphs are too deep for recursion."""
         pending, opened = [name], set()

@@ -72,7 +72,9 @@ def layer_of(node: Any, scope: Scope) -> Layer:
         **_activations(operator, given, directions),
     }
     layer = operator.layer.from_state_dict(_state_dict(operator, found), **options)
-    _refuse_fixed_lengths(inputs.get("sequence_lens"), scope)
+    _refuse_fixed_lengths(
+        inputs.get("sequence_lens"), scope, scope.declared_size(node.input[0], options["batch_first"])
+    )
     state = [_initial_state(role, inputs.get(role), scope, options) for role in operator.states]
     if any(part.any() for part in state):
         layer.default_state = state if len(state) == 2 else state[0]
@@ -130,14 +132,15 @@ def _activations(operator: _Operator, given: dict[str, Any], directions: int) ->
     return {role: activations.as_option(tuple(each[i :: len(roles)][:directions])) for i, role in enumerate(roles)}
 
 
-def _refuse_fixed_lengths(name: str | None, scope: Scope) -> None:
+def _refuse_fixed_lengths(name: str | None, scope: Scope, steps: int | None) -> None:
+    """Exporters write out the input's full length for every sequence, which means nothing. Other constants do."""
     if name is None or name in scope.model.constants:
         return
     try:
         lengths = scope.value(name)
     except RunTimeValue:
         return
-    if len(np.unique(lengths)) > 1:
+    if len(np.unique(lengths)) > 1 or (steps is not None and (lengths != steps).any()):
         raise ValueError(
             f"sequence_lens: expected lengths given at run time, as a layer keeps none, got the constant {lengths}; "
             f"list {name!r} in constants= to import the node, and pass lengths= to each call"
