@@ -28,6 +28,10 @@ class Recurrence(torch.autograd.Function):
         return None, *backward(context, given, context.needs_input_grad[1:], native.gradients if readable else None)
 
 
+# Function.apply first spends microseconds on torch.func, whose calls never come here.
+recorded = super(torch.autograd.Function, Recurrence).apply
+
+
 def save(context: Any, job: Job, ticket: Tensor) -> None:
     layout, size, lengths, resets = job.rows
     context.form = job.stack, layout, size, job.return_cells, len(job.state)

@@ -9,8 +9,7 @@ from torch.nn import Parameter, functional
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.ragged import Ragged
-from rnnkit.torch import arguments, library, native, plain, rule
-from rnnkit.torch.autograd import Recurrence
+from rnnkit.torch import arguments, autograd, library, native, plain, rule
 from rnnkit.torch.job import Job, Rows, Stack
 
 
@@ -83,7 +82,7 @@ def _run(job: Job, served: bool) -> list[Tensor]:
     record = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
     if compiling:
         return library.run(job, record)
-    return list(Recurrence.apply(job, *tensors)) if record else native.forward(job)
+    return list(autograd.recorded(job, *tensors)) if record else native.forward(job)
 
 
 def _with_dropout(job: Job, served: bool, probability: float) -> list[Tensor]:
