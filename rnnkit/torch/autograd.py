@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnnkit.torch import native, plain, rule
+from rnnkit.torch import marks, native, plain, rule
 from rnnkit.torch.job import Job, Rows
 
 Gradients = Callable[[Job, Tensor, list[Tensor | None], bool, bool], list[Tensor | None]]
@@ -22,7 +22,7 @@ class Recurrence(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @rule.no_compile_entry
+    @marks.inline_only
     def backward(context: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         readable = all(each is None or rule.is_readable(each) for each in given)
         return None, *backward(context, given, context.needs_input_grad[1:], native.gradients if readable else None)

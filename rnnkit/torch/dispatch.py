@@ -9,7 +9,7 @@ from torch.nn import Parameter, functional
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.ragged import Ragged
-from rnnkit.torch import arguments, autograd, library, native, plain, rule
+from rnnkit.torch import arguments, autograd, library, marks, native, plain, rule
 from rnnkit.torch.job import Job, Rows, Stack
 
 
@@ -30,7 +30,7 @@ def live_weights(module: Any) -> list[Tensor]:
     return [parameters[name] if name in parameters else getattr(module, name) for name in names]
 
 
-@rule.no_compile_entry
+@marks.inline_only
 def forward(module: Any, input: Any, hx: Any, lengths: Any, resets: Any, return_cells: bool) -> Any:
     if isinstance(input, Proxy):  # torch.fx stops at a module only if its class is of torch.nn
         given = (module, input, hx, lengths, resets, return_cells)
@@ -92,11 +92,8 @@ def _with_dropout(job: Job, served: bool, probability: float) -> list[Tensor]:
     if swapped:
         x = x.transpose(0, 1)
         rows = Rows("time_major", rows.size, rows.lengths, None if rows.resets is None else rows.resets.T)
-    states, count, finals = (
-        [part.split(stack.directions()) for part in job.state],
-        len(job.weights) // stack.num_layers,
-        [],
-    )
+    states, finals = [part.split(stack.directions()) for part in job.state], []
+    count = len(job.weights) // stack.num_layers
     for index in range(stack.num_layers):
         state, weights = [part[index] for part in states], job.weights[index * count : (index + 1) * count]
         cells_wanted = job.return_cells and index == stack.num_layers - 1

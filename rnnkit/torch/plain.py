@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from rnnkit.activations import Activation
 from rnnkit.network import CellOptions
-from rnnkit.torch import equations
+from rnnkit.torch import equations, marks
 from rnnkit.torch.job import Job, Rows, Stack, network_of
 
 Move = Callable[[Tensor], Tensor]
@@ -51,15 +51,12 @@ def forward(job: Job) -> list[Tensor]:
     return [each if 0 < index <= len(state) else from_steps(each) for index, each in enumerate(results)]
 
 
+@marks.constant
 def _constants(attributes: tuple[Any, ...]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
     """The parameters of one layer and direction, and each direction's CellOptions, in plain tuples."""
     network = network_of(Stack(*attributes))
     names = tuple(key.removesuffix("_l0") for key in network.shapes if key.endswith("_l0"))
     return names, tuple((*map(tuple, each[:3]), *each[3:]) for each in network.config.cell_options)
-
-
-# What torch.compiler.assume_constant_result does, without its second spent on importing Dynamo.
-_constants._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _scan(

@@ -1,14 +1,8 @@
 """The one rule for which calls rnnkit's engines serve. All others run in PyTorch's own operations."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import torch
 from torch import Tensor
-from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 DTYPES = {"cpu": (torch.float32, torch.float64)}
@@ -50,13 +44,3 @@ def engine_serves(tensors: list[Tensor]) -> bool:
     if not has_engine(dtype, device) or watched():
         return False
     return all(is_ordinary(each) and each.dtype is dtype and each.device == device for each in tensors)
-
-
-def no_compile_entry(function: Function) -> Function:
-    """Dynamo may inline this function, but where it gives up on the caller, it runs with all it calls as in eager mode.
-
-    Otherwise Dynamo would go on to trace the engines' NumPy code. torch.compiler.disable would forbid the inlining.
-    """
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return function

@@ -342,3 +342,15 @@ def test_threads_share_a_module(device):
     with ThreadPoolExecutor(8) as pool:
         for got, x in zip(pool.map(lambda x: run(module, x), inputs), inputs, strict=True):
             assert_same(got, run(module, x), 2e-6)
+
+
+def test_70000_steps(device):
+    """Only the last steps matter to the last state, and only they get a gradient from it."""
+    module, x = make("GRU", device), torch.randn(70000, 1, INPUT, device=device)
+
+    def last(x, state):
+        y, h = module(x, state)
+        return y[-1:], h
+
+    whole, end = run(module, x, None, last), run(module, x[-200:], None, last)
+    assert_same(whole | {"gradient of x": whole["gradient of x"][-200:]}, end, 2e-6)

@@ -46,6 +46,28 @@ def test_pytorchs_thread_setting_and_a_fork():
     """)
 
 
+def test_memory_levels_off_over_calls_and_modules():
+    run_script("""
+    import random, resource
+    import rnnkit.torch  # before PyTorch, this time
+    import torch
+
+    def peak_after(calls):
+        losses = []  # which users keep, with their graphs
+        for index in range(calls):
+            if index % 5 == 0:
+                module = rnnkit.torch.LSTM(8, 32, dropout=0.1, num_layers=2)
+            losses.append(module(torch.ones(random.randint(1, 20), random.randint(1, 8), 8))[0].sum())
+            losses[-1].backward()
+            del losses[:-300]
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    torch.set_num_threads(1)
+    before = peak_after(500)
+    assert peak_after(2500) - before < 8, "MiB"
+    """)
+
+
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 class TestOnTheGpu:
     def test_unsynchronised_training_on_a_side_stream(self, device, engine_only):
