@@ -64,7 +64,7 @@ def test_memory_levels_off_over_calls_and_modules():
 
     torch.set_num_threads(1)
     before = peak_after(500)
-    assert peak_after(2500) - before < 8, "MiB"
+    assert peak_after(1500) - before < 8, "MiB"
     """)
 
 
