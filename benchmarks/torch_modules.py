@@ -6,7 +6,6 @@ packed, and torch.nn also gets them padded if that is faster. Results are compar
 """
 
 import argparse
-import copy
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -17,12 +16,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import rnnkit.torch
-from benchmarks import timing, twins, workloads
+from benchmarks import timing, workloads
 from benchmarks.cpu_peers import SENTENCE_BATCHES
 from benchmarks.workloads import Workload
 
 MODES = ("inference", "training", "inference-between", "training-between")
 AGREEMENT = {"cpu": 5e-5, "cuda": 5e-3}  # on the GPU, torch.nn uses TF32 by default
+PEERS = {"torch", "padded"}
 OUTER_WIDTH = 64  # of the model's input and output
 
 
@@ -45,11 +45,20 @@ class Between(nn.Module):
         return applied(self.after, y), state
 
 
+def model_of(contender: str, workload: Workload, mode: str, device: str) -> nn.Module:
+    torch.manual_seed(0)
+    with torch.device(device):
+        sizes = (workload.input_size, workload.hidden_size, workload.num_layers)
+        module = getattr(nn, workload.cell)(*sizes, bidirectional=workload.bidirectional)
+        model = Between(module) if "between" in mode else module
+    return model if contender in PEERS else rnnkit.torch.accelerate(model, tf32=contender == "tf32")
+
+
 def batches(workload: Workload, width: int, packed: bool, device: str) -> list[Any]:
     made = []
     for seed in range(SENTENCE_BATCHES if workload.ragged else 1):
-        lengths, generator = torch.from_numpy(workload.lengths(seed)), torch.Generator().manual_seed(seed)
-        x = torch.randn(int(lengths.max()), workload.batch, width, generator=generator).to(device)
+        lengths, generator = torch.from_numpy(workload.lengths(seed)), torch.Generator(device).manual_seed(seed)
+        x = torch.randn(int(lengths.max()), workload.batch, width, generator=generator, device=device)
         made.append(pack_padded_sequence(x, lengths, enforce_sorted=False) if packed else x)
     return made
 
@@ -85,23 +94,16 @@ def calls_of(model: nn.Module, workload: Workload, mode: str, packed: bool, devi
 
 def measure(workload: Workload, mode: str, options: argparse.Namespace) -> dict[str, float]:
     """Each contender's seconds for one batch."""
-    torch.manual_seed(0)
-    module, device = twins.torch_module(workload.layer()), options.device
-    theirs = Between(module) if "between" in mode else module
-    ours = partial(rnnkit.torch.accelerate, tf32=False)
-    makers = {"torch": (lambda model: model, workload.ragged), "rnnkit": (ours, workload.ragged)}
-    if workload.ragged:
-        makers["padded"] = (lambda model: model, False)
-    if options.tf32:
-        makers["tf32"] = (partial(rnnkit.torch.accelerate, tf32=True), workload.ragged)
+    device = options.device
+    forms = {"torch": workload.ragged, "rnnkit": workload.ragged}  # whether each gets packed input
+    forms |= ({"padded": False} if workload.ragged else {}) | ({"tf32": workload.ragged} if options.tf32 else {})
     calls = {
-        name: calls_of(make(copy.deepcopy(theirs).to(device)), workload, mode, packed, device)
-        for name, (make, packed) in makers.items()
+        name: calls_of(model_of(name, workload, mode, device), workload, mode, forms[name], device) for name in forms
     }
     wait = torch.cuda.synchronize if device == "cuda" else timing.nothing
     with torch.inference_mode("inference" in mode):
-        firsts = {name: [call().clone() for call in each][0] for name, each in calls.items()}  # noqa: RUF015
-        for name in firsts.keys() - {"torch", "padded"}:
+        firsts = {name: torch.cat([call().flatten() for call in each]) for name, each in calls.items()}
+        for name in firsts.keys() - PEERS:
             error = float((firsts[name] - firsts["torch"]).abs().max() / firsts["torch"].abs().max())
             if not error <= AGREEMENT[device]:
                 raise SystemExit(f"{workload.name}, {mode}: {name} and torch.nn differ by {error:.1e}")
@@ -121,7 +123,7 @@ def report(mode: str, table: list[Workload], options: argparse.Namespace) -> Non
     speedups = {}
     for workload in table:
         times = measure(workload, mode, options)
-        peer = min(times.keys() & {"torch", "padded"}, key=times.__getitem__)
+        peer = min(times.keys() & PEERS, key=times.__getitem__)
         speedups[workload.name] = times[peer] / times["rnnkit"]
         form = "" if not workload.ragged else "padded" if peer == "padded" else "packed"
         row = f"{workload.name:<13}{workload!s:<33}{1e3 * times[peer]:9.4f} {form:<7}{1e3 * times['rnnkit']:9.4f}"

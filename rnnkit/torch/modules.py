@@ -77,6 +77,13 @@ class Accelerated(nn.RNNBase):
         y, state = self(input.unsqueeze(axis), hx, **more)
         return y.squeeze(axis), state
 
+    def flatten_parameters(self) -> None:
+        """Does nothing. Many models call it before every forward, but only cuDNN needs its copy of the weights."""
+
+    def _init_flat_weights(self) -> None:
+        super()._init_flat_weights()
+        super().flatten_parameters()  # on construction and moves, for the calls that torch.nn serves
+
     def extra_repr(self) -> str:
         return ", ".join([super().extra_repr(), *(f"{name}={value!r}" for name, value in self.rnnkit_options)])
 

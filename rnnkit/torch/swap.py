@@ -49,6 +49,7 @@ def restore(model: Model) -> Model:
     for module in found.values():
         vars(module).pop("rnnkit_options", None)
         _change_class(module, _ORIGINALS.__getitem__)
+        module.flatten_parameters()
     return model
 
 
