@@ -35,14 +35,12 @@ class Accelerated(nn.RNNBase):
 
     def _set_options(self, given: dict[str, Any]) -> None:
         """Checks them as the core layer does, and keeps their plainest spelling."""
-        cell = CELLS[self.mode]
-        checked = cell(
-            1, 1, bidirectional=bool(self.bidirectional), seed=0, **dict(self.rnnkit_options) | given
-        ).options
+        cell, wanted = CELLS[self.mode], dict(self.rnnkit_options) | given
+        checked = cell(1, 1, bidirectional=bool(self.bidirectional), seed=0, **wanted).options
         defaults = {name: each.default for name, each in inspect.signature(cell).parameters.items()} | COMMON_DEFAULTS
-        changed = {name: checked[name] for name in self._keywords if checked[name] != defaults[name]}
+        hashable = {name: tuple(value) if type(value) is list else value for name, value in checked.items()}
         self.rnnkit_options = tuple(
-            (name, tuple(each) if type(each) is list else each) for name, each in changed.items()
+            (name, hashable[name]) for name in self._keywords if checked[name] != defaults[name]
         )
 
     def _add_peepholes(self) -> None:

@@ -43,11 +43,9 @@ def forward(job: Job) -> list[Tensor]:
     results = [x, *[torch.stack(parts) for parts in zip(*finals, strict=True)], *(cells if job.return_cells else [])]
     if rows.lengths is not None and rows.layout in ("time_major", "batch_major"):
         # Lengths that could not be read could not be checked, so a bad one makes its sequence NaN, as on the GPU.
-        lengths = rows.lengths.to(x.device)[:, None]
-        results = [
-            torch.where((lengths < 0) | (lengths > x.shape[0]) | (lengths % 1 != 0), torch.nan, each)
-            for each in results
-        ]
+        assert real is not None
+        bad = real.sum(0) != rows.lengths.to(x.device)[:, None]
+        results = [torch.where(bad, torch.nan, each) for each in results]
     return [each if 0 < index <= len(state) else from_steps(each) for index, each in enumerate(results)]
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from rnnkit import checks
@@ -27,8 +27,8 @@ def accelerate(model: Model, tf32: bool | None = None) -> Model:
     """
     options = {} if tf32 is None else {"tf32": checks.flag("tf32", tf32)}
     for module in _modules(model).values():
-        has_step = "step" in module._modules | module._parameters | module._buffers  # which the method would hide
-        if isinstance(module, tuple(OURS)) and not has_step:
+        # The method `step` would hide a child, parameter or buffer of that name.
+        if isinstance(module, tuple(OURS)) and not isinstance(getattr(module, "step", None), nn.Module | Tensor):
             _change_class(module, _accelerated)
         if options and isinstance(module, Accelerated):
             module._set_options(options)

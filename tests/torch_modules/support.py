@@ -22,6 +22,10 @@ def make(cell="LSTM", device="cpu", **options):
     return getattr(rnnkit.torch, cell)(INPUT, HIDDEN, device=device, **options)
 
 
+def deep(device, cell="LSTM", **options):
+    return make(cell, device, **{"num_layers": 2, "bidirectional": True} | options)
+
+
 def make_variant(variant, device="cpu", dtype="float32", **options):
     """One of tests.variants.VARIANTS as a module, and the core layer with its weights."""
     cell, own = variants.VARIANTS[variant]

@@ -69,6 +69,13 @@ def test_a_subclass_with_its_own_forward_is_left_alone():
     assert torch.equal(module(x), want)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)")
+def test_scripted_children_and_a_child_named_step_are_left_alone():
+    model = nn.ModuleList([torch.jit.script(nn.Linear(2, 2)), nn.GRU(2, 2), nn.GRU(2, 2)])
+    model[1].step = nn.Linear(2, 2)
+    assert [isinstance(each, rnnkit.torch.GRU) for each in accelerate(model)] == [False, False, True]
+
+
 def test_another_subclass_is_accelerated_and_stays_one(engine_only):
     module, x = Initialised(INPUT, HIDDEN), torch.randn(4, 2, INPUT)
     want = run(module, x)
