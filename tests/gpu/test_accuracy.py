@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.agreement import assert_matches_reference, assert_same_results
+from tests.agreement import assert_matches_reference, assert_result_matches, assert_same_results, parts
 from tests.gpu.support import make, needs_gpu
 from tests.variants import normal, random_state
 
@@ -20,6 +20,11 @@ def scaled(net, **factors):
         weights |= {name: array * np.float32(factor) for name, array in weights.items() if word in name}
     net.load_state_dict(weights)
     return net
+
+
+def side_by_side(arrays):
+    """Each [steps, batch, width] as one step of a larger batch."""
+    return [array.reshape(1, -1, array.shape[-1]) for array in arrays]
 
 
 @each_size
@@ -40,6 +45,32 @@ def test_huge_weights_on_tiny_values_and_tiny_weights_on_huge_ones(backend, size
     state = random_state(net, size)
     state = (state[0] / magnitude, state[1]) if variant == "lstm" else state / magnitude
     assert_matches_reference(net, normal(1, size, INPUT) / np.float32(magnitude), state)
+
+
+@each_size
+@pytest.mark.parametrize("variant", ["lstm", "gru", "rnn", "lstm-activations"])
+@pytest.mark.parametrize(("magnitude", "values"), [(1e-6, 1), (1e-6, 1e4), (60, 1e4), (1e5, 1), (1e5, 1e4)])
+def test_a_run_whose_gates_are_all_linear_or_all_saturated(backend, size, variant, magnitude, values):
+    # Among millions of huge sums a few cancel to less than their rounding error, and those gates are coin tosses in
+    # any arithmetic. So the batch is made of copies of two sequences.
+    net = scaled(make(variant, backend, INPUT, HIDDEN), weight=magnitude * HIDDEN**0.5)
+    x, *state = (
+        np.tile(each * values, (1, size // 2, 1)) for each in (normal(4, 2, INPUT), *parts(random_state(net, 2)))
+    )
+    assert_matches_reference(net, x, state if len(state) == 2 else state[0])
+
+
+@each_size
+@pytest.mark.parametrize("variant", ["lstm", "gru", "rnn"])
+def test_every_step_of_a_run_whose_gates_are_mostly_saturated(backend, size, variant):
+    # The other gates make the run chaotic: after a few steps plain float32 is wholly wrong too, and would excuse
+    # anything. So each step is judged from the state that the run itself had.
+    net, has_cell = scaled(make(variant, backend, INPUT, HIDDEN), weight=60 * HIDDEN**0.5), variant == "lstm"
+    x, state = normal(4 if size > 2 else 100, size, INPUT), random_state(net, size)
+    y, _, *cells = net(x, state, return_cells=has_cell)
+    before = [np.concatenate([first, run[:-1]]) for first, run in zip(parts(state), (y, *cells), strict=True)]
+    x, y, *cells = side_by_side([x, y, *cells])
+    assert_result_matches((y, (y, *cells)), net, x, side_by_side(before))
 
 
 @each_size
