@@ -15,7 +15,7 @@ import rnnkit as rk
 
 PADDED_BYTES, SEQUENCES = 2**31, 4096
 ROWS = (("float32", 1024), ("float32", 80), ("float32", 39), ("float32", 13), ("float32", 4), ("int64", 1))
-ROWS += (("float32", 1), ("float16", 80), ("float16", 39), ("float16", 3), ("int16", 1), ("uint8", 1))
+ROWS += (("float32", 1), ("float16", 80), ("float16", 39), ("float16", 3), ("int16", 1), ("uint8", 13), ("uint8", 1))
 
 
 def seconds(run: Callable[[], Any], calls: int = 5, repeats: int = 3) -> float:

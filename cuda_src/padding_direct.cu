@@ -1,7 +1,9 @@
 // pad and unpad straight from one array to the other, UNROLL words a thread.
 #include "padding.cuh"
 
-struct Division { Index quotient, remainder; };
+struct Division {
+  Index quotient, remainder;
+};
 
 // With narrow words there is no time for a real division. The product is short of the quotient by at most one.
 __device__ inline Division divide(Index n, Index divisor, Index inverse) {
@@ -83,37 +85,80 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Padding p) {
 
 #else
 
-template <int COUNT> __device__ inline void move_scattered(const Padding& p, Index first) {
+constexpr int WARP = 32, SPAN = WARP * UNROLL;  // the words that a warp moves
+
+template <int COUNT>
+__device__ inline void move_scattered(const Padding& p, Index first) {
   Place at[COUNT];
   Word words[COUNT];
 #pragma unroll
-  for (int i = 0; i < COUNT; i++) at[i] = place_of(p, first + i * THREADS);
+  for (int i = 0; i < COUNT; i++) at[i] = place_of(p, first + i * WARP);
 #pragma unroll
   for (int i = 0; i < COUNT; i++) {
     if (PAD) words[i] = fill_word(p, at[i].column);
-    if (at[i].real()) words[i] = PAD ? p.ragged[at[i].ragged] : p.padded[first + i * THREADS];
+    if (at[i].real()) words[i] = PAD ? p.ragged[at[i].ragged] : p.padded[first + i * WARP];
   }
 #pragma unroll
   for (int i = 0; i < COUNT; i++) {
     if (at[i].real()) words[i] = normed(words[i], at[i].length);
-    if (PAD && at[i].inside) p.padded[first + i * THREADS] = words[i];
+    if (PAD && at[i].inside) p.padded[first + i * WARP] = words[i];
     if (!PAD && at[i].real()) p.ragged[at[i].ragged] = words[i];
   }
 }
 
-// A thread's words lie THREADS apart. If they are all alike, in one sequence, they need no places of their own.
+// The chunk at any word. It may read up to 4 bytes on either side.
+__device__ inline Chunk load_unaligned(const Word* words) {
+  const int past = words_past(words, QUAD);
+  unsigned quads[5];
+#pragma unroll
+  for (int i = 0; i < 4 + (WORD < 4); i++) quads[i] = __ldg((const unsigned*)(words - past) + i);
+#pragma unroll
+  for (int i = 0; i < 4 && WORD < 4; i++) quads[i] = __funnelshift_r(quads[i], quads[i + 1], 8 * WORD * past);
+  return as<Chunk>(quads);
+}
+
+// A warp's words, if all are real or all take the scalar: the target's aligned chunks, and single words at the ends.
+template <bool REAL>
+__device__ inline void move_span(const Padding& p, Word* target, const Word* source, Index length, int lane) {
+  constexpr int CHUNKS = SPAN / CHUNK - 3, EACH = parts(CHUNKS, WARP), ENDS = parts(3 * CHUNK, WARP);
+  const int head = CHUNK + (CHUNK - words_past(target, CHUNK)) % CHUNK;  // each end has a chunk to spare
+  const auto chunk_at = [&](int i) { return head + (lane + i * WARP) * CHUNK; };
+  const auto word_at = [&](int i) { return lane + i * WARP + (lane + i * WARP < head ? 0 : CHUNKS * CHUNK); };
+  Chunk chunks[EACH];
+  Word words[ENDS];
+#pragma unroll
+  for (int i = 0; i < EACH; i++) {
+    if (REAL && lane + i * WARP < CHUNKS) chunks[i] = load_unaligned(source + chunk_at(i));
+  }
+#pragma unroll
+  for (int i = 0; i < ENDS; i++) {
+    if (REAL && word_at(i) < SPAN) words[i] = source[word_at(i)];
+  }
+#pragma unroll
+  for (int i = 0; i < EACH; i++) {
+    if (lane + i * WARP < CHUNKS) store(target + chunk_at(i), REAL ? normed(chunks[i], length) : scalar_chunk(p));
+  }
+#pragma unroll
+  for (int i = 0; i < ENDS; i++) {
+    if (word_at(i) < SPAN) target[word_at(i)] = REAL ? normed(words[i], length) : as<Word>(p.scalar);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) direct(const Padding p) {
-  const Index first = (Index)blockIdx.x * (THREADS * UNROLL) + threadIdx.x;
-  if (WORD < 4) {
-    const Place at = place_of(p, first), last = place_of(p, first + (UNROLL - 1) * THREADS);
+  const int lane = threadIdx.x % WARP;
+  const Index first = ((Index)blockIdx.x * THREADS + threadIdx.x - lane) * UNROLL;
+  if (WORD < 8) {
+    const Place at = place_of(p, first), last = place_of(p, first + SPAN - 1);
+    Word *const ragged = p.ragged + at.ragged, *const padded = p.padded + first;
     if (last.inside && last.sequence == at.sequence) {
-      if (last.real()) return move_run(p, at, first, THREADS, THREADS, UNROLL, UNROLL);
-      if (!at.real() && !p.fill) return move_run(p, at, first, THREADS, THREADS, 0, UNROLL);
+      if (last.real()) return move_span<true>(p, PAD ? padded : ragged, PAD ? ragged : padded, at.length, lane);
+      if (!at.real() && !PAD) return;
+      if (!at.real() && !p.fill) return move_span<false>(p, padded, nullptr, 0, lane);
     }
   }
   constexpr int AT_ONCE = UNROLL < 8 ? UNROLL : 8;
 #pragma unroll 1
-  for (int done = 0; done < UNROLL; done += AT_ONCE) move_scattered<AT_ONCE>(p, first + done * THREADS);
+  for (int done = 0; done < UNROLL; done += AT_ONCE) move_scattered<AT_ONCE>(p, first + lane + done * WARP);
 }
 
 #endif

@@ -16,7 +16,9 @@ from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.queue import Queue, queue_for
 
 _THREADS = 256
-_TILED_BELOW = 32  # bytes in a time-major row
+_FEW = 32  # sequences: up to this many, a tile takes more steps instead
+_TILED_BELOW, _FEW_TILED_BELOW = 128, 32  # bytes in a time-major row
+_TILE_BYTES, _SECTOR_BYTES, _MOST_LINES = 16384, 32, 256
 
 
 def pad(data: Array, offsets: Indices, batch: Batch, fill: NDArray[Any], norm_by_times: bool) -> Array:
@@ -49,22 +51,30 @@ class Variant(NamedTuple):
     index_size: int
     normed: str | None  # the dtype to divide in
     tiled_width: int  # words in a row; 0 for the direct kernel, which takes any
+    few_sequences: bool = False
 
     @property
     def unroll(self) -> int:
         """Words that a thread of the direct kernel moves."""
-        return 4 if self.word == 16 else 8 if self.time_major else max(8, 32 // self.word)
+        return 4 if self.word == 16 else 8 if self.time_major else max(8, 64 // self.word)
 
     @property
     def tile(self) -> tuple[int, int]:
-        """Sequences and steps of the tiled kernel: powers of two, with the longer runs on the side that is written."""
-        doublings = (_THREADS * min(16, 64 // self.word) // self.tiled_width).bit_length() - 1
-        across = doublings // 2 - (not self.pad)
-        return 1 << across, 1 << doublings - across
+        """Source and target lines of the tiled kernel: about square, with whole sectors written if it can."""
+        row = self.tiled_width * self.word
+        rows = _TILE_BYTES // row
+        targets = 1 << rows.bit_length() // 2
+        unit = _SECTOR_BYTES // math.gcd(row, _SECTOR_BYTES)
+        sources = rows // targets // unit * unit or rows // targets
+        if self.few_sequences and (sources if self.pad else targets) > _FEW:
+            steps = min(_MOST_LINES, rows // _FEW)
+            return (_FEW, steps) if self.pad else (steps, _FEW)
+        return sources, targets
 
     def blocks(self, batch: Batch, width: int) -> int:
         if self.tiled_width:
-            return _parts(batch.size, self.tile[0]) * _parts(batch.steps, self.tile[1])
+            sequences, steps = self.tile if self.pad else self.tile[::-1]
+            return _parts(batch.size, sequences) * _parts(batch.steps, steps)
         if not self.time_major:
             return _parts(batch.rows * width, _THREADS * self.unroll)
         unrolled, other = (batch.steps, batch.size) if self.pad else (batch.size, batch.steps)
@@ -77,7 +87,7 @@ class Variant(NamedTuple):
         if self.normed:
             defines["NORMED"] = DTYPES[self.normed].c_name
         if self.tiled_width:
-            return defines | {"WIDTH": self.tiled_width, "TILE_SEQUENCES": self.tile[0], "TILE_STEPS": self.tile[1]}
+            return defines | {"WIDTH": self.tiled_width, "SOURCE_LINES": self.tile[0], "TARGET_LINES": self.tile[1]}
         return defines | {"UNROLL": self.unroll}
 
 
@@ -99,8 +109,10 @@ def _move(
     word = kernel.word_size(ragged, padded, row_bytes)
     width, time_major = row_bytes // word, batch.layout == "time_major" and batch.size > 1
     index_size = 4 if batch.rows * width < 2**31 else 8
-    tiled_width = width if time_major and row_bytes < _TILED_BELOW else 0
-    variant = Variant(fill is not None, time_major, word, index_size, dtype if norm_by_times else None, tiled_width)
+    few = batch.size <= _FEW
+    tiled = time_major and row_bytes < (_FEW_TILED_BELOW if few else _TILED_BELOW)
+    normed = dtype if norm_by_times else None
+    variant = Variant(fill is not None, time_major, word, index_size, normed, width if tiled else 0, tiled and few)
     step, scalar = 0, b""
     if fill is not None and fill.ndim:
         step = queue.upload(fill)

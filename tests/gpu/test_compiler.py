@@ -39,7 +39,11 @@ KERNELS = {
         for pad in (False, True)
         for rest in [(False, 1, 8, None), (False, 4, 4, "float32"), (True, 16, 4, "bfloat16")]
     ],
-    "padding_tiled.cu": [Variant(False, True, 1, 4, None, 31).defines, Variant(True, True, 8, 8, "float64", 3).defines],
+    "padding_tiled.cu": [
+        Variant(False, True, 1, 4, None, 127).defines,
+        Variant(True, True, 8, 8, "float64", 3).defines,
+        Variant(False, True, 1, 8, None, 2, few_sequences=True).defines,  # the most shared memory
+    ],
 }
 
 

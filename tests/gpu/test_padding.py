@@ -98,6 +98,17 @@ def test_strided_and_unaligned_input(batch_first, library):
         np.testing.assert_array_equal(host(rk.unpad(padded.swapaxes(0, 1), x.lengths, not batch_first)), host(view))
 
 
+@pytest.mark.parametrize("offset", [1, 6, 15])
+def test_bytes_that_start_at_any_address(batch_first, offset):
+    def shifted(array):
+        return moved(np.pad(array.ravel(), (offset, 0)), "torch")[offset:].view(array.shape)
+
+    x = random_rows(np.random.default_rng(1).integers(0, 2000, 70), (3,), "uint8")
+    want = looped(x, batch_first)
+    np.testing.assert_array_equal(host(rk.pad(x.with_data(shifted(x.data)), batch_first)), want)
+    np.testing.assert_array_equal(host(rk.unpad(shifted(want), x.lengths, batch_first)), x.data)
+
+
 def test_beyond_2_to_the_32_words(batch_first):
     torch, lengths = cuda_torch(), [2**29, 5, 2**29 - 3]
     if torch.cuda.mem_get_info()[0] < 40 << 30:
