@@ -70,7 +70,9 @@ def cudnn_runners(net: rk.Layer, inputs: Inputs) -> Callable[[Algorithm], Runner
     h0, c0, *_ = *(part.data_ptr() for part in inputs.state), 0, 0
     y_like = x.new_empty((*x.shape[:-1], rnn.directions * rnn.h_size))
     h_like = x.new_empty((rnn.layers * rnn.directions, shape.size, rnn.hidden_size))
-    empty_like, current_stream, has_cell = torch.empty_like, torch._C._cuda_getCurrentRawStream, rnn.mode == "lstm"
+    y_layout, h_layout = ((tuple(like.shape), like.stride(), like.dtype) for like in (y_like, h_like))
+    empty = torch._C._dynamo.guards._empty_strided_cuda  # the quickest way, which rnnkit takes too
+    current_stream, has_cell = torch._C._cuda_getCurrentRawStream, rnn.mode == "lstm"
 
     def runner(algorithm: Algorithm) -> Runner:
         entry = Entry(handle, rnn, algorithm, shape)
@@ -81,7 +83,7 @@ def cudnn_runners(net: rk.Layer, inputs: Inputs) -> Callable[[Algorithm], Runner
         forward, workspace = entry.forward, x.new_empty(entry.workspace_size, dtype=torch.uint8)
 
         def run() -> Any:
-            y, h, c = empty_like(y_like), empty_like(h_like), empty_like(h_like) if has_cell else None
+            y, h, c = empty(*y_layout), empty(*h_layout), empty(*h_layout) if has_cell else None
             arrays = (x.data_ptr(), y.data_ptr(), h0, h.data_ptr(), c0, 0 if c is None else c.data_ptr())
             forward(current_stream(0), space.pointer, workspace.data_ptr(), *arrays)
             return y, h, c
