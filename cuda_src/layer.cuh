@@ -1,6 +1,6 @@
 // One layer's arrays, and what a stage does for one unit of one sequence, whoever computes the products.
 //
-// Macros (rnnkit/cuda/stack.py): STORED; HIDDEN, and OUTPUT, the width of h; DIRECTIONS; REVERSE; STAGES, with
+// Macros (rnnkit/cuda/macros.py): STORED; HIDDEN, and OUTPUT, the width of h; DIRECTIONS; REVERSE; STAGES, with
 // FIRST_EQUATION and LAST_EQUATION; FIRST_OPTIONS and LAST_OPTIONS, the directions' CellOptions, and SAME_OPTIONS;
 // INPUT_PITCH, the elements from one row of input products to the next.
 #pragma once
@@ -37,7 +37,7 @@ template <int INDEX>
 struct Stage {
   typedef typename Select<INDEX == 0, equations::FIRST_EQUATION, equations::LAST_EQUATION>::Type Equation;
   static constexpr bool FIRST = INDEX == 0, LAST = INDEX == STAGES - 1;
-  static constexpr int GATES = Equation::GATES, UNITS = LAST ? OUTPUT : HIDDEN;
+  static constexpr int GATES = Equation::GATES, UNITS = LAST ? OUTPUT : HIDDEN, DEPTH = FIRST ? OUTPUT : HIDDEN;
   static constexpr bool READS_H = Equation::READS_H, WRITES_H = READS_H || LAST, USES_CARRY = Equation::USES_CARRY;
 
   struct Parameters {
@@ -67,9 +67,11 @@ struct Stage {
     }
   };
 
+  static RK_INLINE int64 parameters_at(int direction, int unit) {
+    return (int64)(direction * STAGES + INDEX) * (MAX_GATES + MAX_CONSTANTS) * HIDDEN + unit;
+  }
   static RK_INLINE Parameters parameters(const Layer& layer, int direction, int unit) {
-    const real* own =
-        layer.parameters + (int64)(direction * STAGES + INDEX) * (MAX_GATES + MAX_CONSTANTS) * HIDDEN + unit;
+    const real* own = layer.parameters + parameters_at(direction, unit);
     Parameters loaded = {};
     for (int i = 0; i < INPUTS; i++) loaded.bias[i] = own[i * HIDDEN];
     for (int i = 0; i < Equation::CONSTANTS; i++) loaded.constants[i] = own[(MAX_GATES + i) * HIDDEN];
@@ -83,10 +85,11 @@ struct Stage {
     return loaded;
   }
 
+  static RK_INLINE int first_input(int direction) { return (direction * ALL_INPUTS + INDEX * FIRST_INPUTS) * HIDDEN; }
+
   // Those of a row's units. A stage that takes no input has none.
   static RK_INLINE const Input* inputs(const Layer& layer, int direction, int row) {
-    return (const Input*)(layer.inputs + (int64)row * INPUT_PITCH +
-                          (direction * ALL_INPUTS + INDEX * FIRST_INPUTS) * HIDDEN);
+    return (const Input*)(layer.inputs + (int64)row * INPUT_PITCH + first_input(direction));
   }
 
   // All that is known of a unit before its recurrent products.

@@ -3,28 +3,21 @@
 // The warps form a grid. Each has some tiles of 16 rows and a stretch of the depth, reads only that stretch of the
 // columns, and leaves its partial sums in shared memory, for the threads that apply the cell to add up.
 #pragma once
-#include "equations.cuh"
-#include "split.cuh"
+#include "fragments.cuh"
 
 constexpr int COLUMNS = 8;
-constexpr bool SPLIT = sizeof(Stored) == 4;
-constexpr float LOW_SCALE = 2048;  // lifts low parts to the size of high ones, clear of float16's subnormals
 
 typedef Words<4 * sizeof(Stored)>::Type Quad;  // four neighbouring elements of a column
 
-RK_INLINE unsigned bits_of(float x) { return __float_as_uint(x); }
-RK_INLINE unsigned bits_of(float16 x) { return x.bits; }
-RK_INLINE unsigned bits_of(bfloat16 x) { return x.bits; }
-
-// How a block holds its slice (Tiling in rnnkit/cuda/fused/layout.py, whose order fused/weights.py packs).
+// How a block holds its slice (Tiling in rnnkit/cuda/fused/layout.py, in whose order fragments.cu packs).
 template <int UNITS_, int DEPTH_WARPS_, int ROW_TILES_, int DEPTH_TILES_, int SPILLED_>
 struct Tiling {
   static constexpr int UNITS = UNITS_;  // of the block; row = unit * gates + gate
   static constexpr int DEPTH_WARPS = DEPTH_WARPS_, ROW_WARPS = PRODUCT_THREADS / 32 / DEPTH_WARPS;
   static constexpr int ROW_TILES = ROW_TILES_, DEPTH_TILES = DEPTH_TILES_;  // of one warp
   static constexpr int DEPTH = DEPTH_WARPS * DEPTH_TILES * 16;
-  static constexpr int FRAGMENTS = ROW_TILES * DEPTH_TILES * (SPLIT ? 2 : 1);  // of one thread, 16 bytes each
-  static constexpr int SPILLED = SPILLED_;                                     // of those, in shared memory
+  static constexpr int FRAGMENTS = ROW_TILES * DEPTH_TILES * PARTS;  // of one thread, 16 bytes each
+  static constexpr int SPILLED = SPILLED_;                           // of those, in shared memory
   static constexpr int PITCH =
       ROW_WARPS * ROW_TILES * 16 + 4;  // between columns of sums; the 4 spreads them over banks
   static constexpr int SUMS = DEPTH_WARPS * COLUMNS * PITCH;

@@ -34,3 +34,18 @@ struct Parts {
 RK_INLINE float largest_magnitude(float4 x) {
   return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w)));
 }
+
+// What weights of this magnitude are divided by. It is 0 if they all are, so that what they multiply sets no scale.
+RK_INLINE float divisor_of_weights(float largest) { return largest ? Scale(largest).inverse : 0; }
+
+// Among the block's threads that are a multiple of STRIDE apart. It takes STRIDE floats of shared memory for each warp.
+template <int STRIDE>
+RK_INLINE float largest_in_block(float x) {
+  float* of_warps = (float*)dynamic_shared_memory() + threadIdx.x % STRIDE;
+  for (int other = STRIDE; other < 32; other *= 2) x = fmaxf(x, __shfl_xor_sync(~0u, x, other));
+  if (threadIdx.x % 32 < STRIDE) of_warps[threadIdx.x / 32 * STRIDE] = x;
+  __syncthreads();
+  for (int warp = 0; warp < blockDim.x / 32; warp++) x = fmaxf(x, of_warps[warp * STRIDE]);
+  __syncthreads();
+  return x;
+}

@@ -1,15 +1,14 @@
 // A single step of a forward layer with one stage, for a few sequences (rnnkit/cuda/fused/step.py). Each weight is
 // used about once, so it is read where it lies, and both products and the cell are one launch. Macros: layer.cuh's.
-#include "layer.cuh"
+#include "weights.cuh"
 
 typedef Stage<0> Only;
 constexpr int GATES = Only::GATES;
 
 struct Arguments {
-  Layer layer;                      // without inputs
-  const Stored* x;                  // [batch, input_size]
-  const Stored* input_weights;      // [HIDDEN, GATES, input_size]
-  const Stored* recurrent_weights;  // [HIDDEN, GATES, HIDDEN]
+  Layer layer;      // without inputs and parameters
+  const Stored* x;  // [batch, input_size]
+  StageWeights weights;
   int input_size;
 };
 
@@ -17,7 +16,7 @@ struct Arguments {
 RK_INLINE void multiply(const Stored* x, const Stored* weights, int depth, real (&sums)[GATES]) {
 #pragma unroll 4
   for (int i = threadIdx.x % 32; i < depth; i += 32)
-    for (int gate = 0; gate < GATES; gate++) sums[gate] += (real)x[i] * (real)weights[gate * depth + i];
+    for (int gate = 0; gate < GATES; gate++) sums[gate] += (real)x[i] * (real)weights[gate * HIDDEN * depth + i];
 }
 
 // A warp for each unit, and blockIdx.y is the sequence.
@@ -27,13 +26,13 @@ extern "C" __global__ void step(const Arguments a) {
   if (unit >= HIDDEN) return;
   const Sequence sequence = layer.batch.sequence(blockIdx.y);
   const Only::Row row = Only::row(layer, 0, sequence, 0);
-  const Only::Parameters parameters = Only::parameters(layer, 0, unit);
+  const Only::Parameters parameters = a.weights.parameters<Only>(unit);
   real h = layer.initial<HIDDEN>(layer.h0, 0, sequence, unit);
   real carry = layer.initial<HIDDEN>(layer.c0, 0, sequence, unit);
 
   real input[GATES] = {}, recurrent[GATES] = {};
-  multiply(a.x + row.index * a.input_size, a.input_weights + unit * GATES * a.input_size, a.input_size, input);
-  if (layer.h0) multiply(layer.h0 + row.index * HIDDEN, a.recurrent_weights + unit * GATES * HIDDEN, HIDDEN, recurrent);
+  multiply(a.x + row.index * a.input_size, a.weights.input + unit * a.input_size, a.input_size, input);
+  if (layer.h0) multiply(layer.h0 + row.index * HIDDEN, a.weights.recurrent + unit * HIDDEN, HIDDEN, recurrent);
   for (int other = 1; other < 32; other *= 2)
     for (int gate = 0; gate < GATES; gate++) {
       input[gate] += __shfl_xor_sync(~0u, input[gate], other);

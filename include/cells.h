@@ -1,6 +1,6 @@
 // The equations of every cell, written once for the CPU's vectors and the GPU's scalars.
 //
-// A step is one or two stages (Stage in rnnkit/network.py). A stage multiplies the previous stage's output by its
+// A step is one or two stages (StageLayout in rnnkit/network.py). A stage multiplies the previous stage's output by its
 // weights, and hands each unit's products to one of these functions, which returns the unit's output.
 // Gates are in PyTorch's order: (i, f, z, o) for the LSTM, (r, u, n) for the GRU.
 #pragma once

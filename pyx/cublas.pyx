@@ -12,8 +12,6 @@ ctypedef int (*GemmStridedBatched)(
 ) noexcept nogil
 
 cdef enum:
-    PLAIN = 0
-    TRANSPOSED = 1
     COMPUTE_64F = 70
     ANY_ALGORITHM = -1
 
@@ -22,7 +20,7 @@ cdef double[2] DOUBLES = [0, 1]
 
 
 cdef class Multiply:
-    """Row-major products of rows x [rows, depth] with weights [width, depth], transposed."""
+    """Row-major products of x [rows, depth] with weights [depth, width], either of which may lie transposed."""
 
     cdef SetStream set_stream
     cdef SetWorkspace set_workspace
@@ -31,21 +29,24 @@ cdef class Multiply:
     cdef pointer handle
     cdef size_t workspace_size
     cdef int operand_type, result_type, compute
+    cdef bint x_transposed, weights_transposed
 
-    def __init__(self, functions, failure, lock, owner, size_t workspace_size, types):
+    def __init__(self, functions, failure, lock, owner, size_t workspace_size, types, transposed):
         self.set_stream = <SetStream><pointer>functions[0]
         self.set_workspace = <SetWorkspace><pointer>functions[1]
         self.gemm = <GemmStridedBatched><pointer>functions[2]
         self.failure, self.lock, self.owner, self.handle = failure, lock, owner, owner.handle
         self.workspace_size = workspace_size
         self.operand_type, self.result_type, self.compute = types
+        self.x_transposed, self.weights_transposed = transposed
 
     def __call__(self, pointer stream, pointer workspace, pointer x, pointer weights, pointer result, int rows,
-                 int width, int depth, int pitch, int result_pitch, bint add=False, int count=1,
-                 long long rows_apart=0):
+                 int width, int depth, int x_pitch, int weights_pitch, int result_pitch, bint add=False,
+                 int count=1, long long rows_apart=0):
         cdef bint wide = self.compute == COMPUTE_64F
         cdef const void* alpha = <void*>&DOUBLES[1] if wide else <void*>&FLOATS[1]
         cdef const void* beta = <void*>&DOUBLES[add] if wide else <void*>&FLOATS[add]
+        cdef long long weights_apart = <long long>weights_pitch * (width if self.weights_transposed else depth)
         cdef int status
         with self.lock:
             with nogil:
@@ -53,9 +54,9 @@ cdef class Multiply:
                 status = (
                     self.set_stream(self.handle, stream)
                     or self.set_workspace(self.handle, workspace, self.workspace_size)
-                    or self.gemm(self.handle, TRANSPOSED, PLAIN, width, rows, depth, alpha,
-                                 weights, self.operand_type, pitch, <long long>width * pitch,
-                                 x, self.operand_type, pitch, rows_apart * pitch, beta,
+                    or self.gemm(self.handle, self.weights_transposed, self.x_transposed, width, rows, depth, alpha,
+                                 weights, self.operand_type, weights_pitch, weights_apart,
+                                 x, self.operand_type, x_pitch, rows_apart * x_pitch, beta,
                                  result, self.result_type, result_pitch, rows_apart * result_pitch,
                                  count, self.compute, ANY_ALGORITHM)
                 )

@@ -10,17 +10,18 @@ ctypedef int (*GetContext)(uintptr_t* context) noexcept nogil
 cdef class Repeat:
     """Repeats a checked call, which took `x` and gave `y` and `state`, on tensors of the same shapes.
 
-    `backend.prepared(key)` gives what to queue. `get_context` is the address of cuCtxGetCurrent.
+    `backend.prepared(key)` gives what to queue. `get_context` is the address of cuCtxGetCurrent. `shapes` are those
+    of the parameters.
     """
 
     cdef object prepared, key, ordinal, dtype, flag_dtype, x_shape, h_shape, c_shape
-    cdef tuple y_layout, h_layout, c_layout
-    cdef object tensor_type, empty, current_device, current_stream, allocate, free
+    cdef tuple y_layout, h_layout, c_layout, weight_shapes
+    cdef object tensor_type, parameter_type, empty, current_device, current_stream, allocate, free
     cdef GetContext get_context
     cdef uintptr_t context
     cdef bint has_cell
 
-    def __init__(self, backend, key, uintptr_t get_context, uintptr_t context, x, y, tuple state):
+    def __init__(self, backend, key, uintptr_t get_context, uintptr_t context, x, y, tuple state, tuple shapes):
         torch = sys.modules["torch"]
         self.prepared, self.key, self.flag_dtype = backend.prepared, key, torch.bool
         self.get_context, self.context = <GetContext>get_context, context
@@ -30,6 +31,7 @@ cdef class Repeat:
         self.y_layout, self.h_layout, self.c_layout = [(tuple(a.shape), a.stride(), a.dtype) for a in (y, h, c)]
         # This is how torch.compile's code allocates, on the current device: it spares the dispatcher.
         self.tensor_type, self.empty = torch.Tensor, torch._C._dynamo.guards._empty_strided_cuda
+        self.weight_shapes, self.parameter_type = shapes, torch.nn.Parameter
         self.current_device = torch._C._cuda_getDevice
         self.current_stream = torch._C._cuda_getCurrentRawStream
         self.allocate = torch._C._cuda_cudaCachingAllocator_raw_alloc
@@ -42,7 +44,7 @@ cdef class Repeat:
         result = self.run(x, None if state is None else (state,))
         return None if result is None else (result[0], result[1][0])
 
-    cpdef tuple run(self, x, tuple state, resets=None, lengths=None):
+    cpdef tuple run(self, x, tuple state, resets=None, lengths=None, weights=None):
         """(y, state), or None if anything needs more than the checked call did.
 
         It has `resets`, and `lengths` on the GPU, if that call had them, and the caller has checked their shapes.
@@ -68,18 +70,37 @@ cdef class Repeat:
         prepared = self.prepared(self.key)
         if prepared is None or self.current_device() != self.ordinal:
             return None
-        run, weights, workspace_size = prepared[0], prepared[1], prepared[2]
+        run, own, workspace_size = prepared[0], prepared[1], prepared[2]
+        weights_at = self.addresses(weights) if own is None else own.pointer
+        if weights_at is None:
+            return None
         y, h = self.empty(*self.y_layout), self.empty(*self.h_layout)
         c = self.empty(*self.c_layout) if self.has_cell else None
         stream = self.current_stream(self.ordinal)
         workspace = self.allocate(workspace_size, stream) if workspace_size else 0
         try:
             c_at = c.data_ptr() if self.has_cell else 0
-            run(stream, weights.pointer, workspace, x_at, y.data_ptr(), h0_at, h.data_ptr(), c0_at, c_at, *extras)
+            run(stream, weights_at, workspace, x_at, y.data_ptr(), h0_at, h.data_ptr(), c0_at, c_at, *extras)
         finally:
             if workspace:
                 self.free(workspace)
         return y, ((h, c) if self.has_cell else (h,))
+
+    cdef list addresses(self, weights):
+        """Those of a call's own weights, as in rnnkit/cuda/parameters.py, or None."""
+        if weights is None or len(weights) != len(self.weight_shapes):
+            return None
+        cdef list found = []
+        cdef Py_ssize_t index
+        for index, weight in enumerate(weights):
+            if type(weight) is not self.parameter_type and type(weight) is not self.tensor_type:
+                return None
+            address = self.dense_address(weight, self.dtype)
+            if address is None or <uintptr_t>address % 16 or weight.shape != self.weight_shapes[index]:
+                return None
+            found.append(address)
+        found.append(0)
+        return found
 
     cdef pointer(self, tensor, shape):
         """The address of x or a state, which vector loads must be able to read, or None."""
@@ -88,6 +109,11 @@ cdef class Repeat:
 
     cdef address(self, tensor, dtype):
         """That of a tensor that can be read as it lies, or None."""
-        if type(tensor) is not self.tensor_type or tensor.dtype is not dtype or tensor.get_device() != self.ordinal:
+        if type(tensor) is not self.tensor_type or tensor.requires_grad:
             return None
-        return None if tensor.requires_grad or tensor.is_neg() or not tensor.is_contiguous() else tensor.data_ptr()
+        return self.dense_address(tensor, dtype)
+
+    cdef dense_address(self, tensor, dtype):
+        if tensor.dtype is not dtype or tensor.get_device() != self.ordinal:
+            return None
+        return None if tensor.is_neg() or not tensor.is_contiguous() else tensor.data_ptr()

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit.activations import SIGMOID, TANH, Activation
@@ -47,16 +46,6 @@ class StageLayout(NamedTuple):
     input: Gates | None = None
     biases: tuple[Gates, ...] = ()  # added to the input's product, from its first gate on; the first covers all gates
     constants: Gates | None = None  # peepholes, or a GRU's recurrent candidate bias
-
-
-class Stage(NamedTuple):
-    """A StageLayout filled with the weights of one layer and direction."""
-
-    equation: str
-    recurrent: NDArray[Any]  # [gates, units, width of the previous stage]
-    input: NDArray[Any] | None  # [gates, units, width of the layer's input]
-    bias: NDArray[Any] | None  # [gates, units]: the sum, in float64
-    constants: NDArray[Any] | None  # [count, units]
 
 
 class Place(NamedTuple):
@@ -128,19 +117,3 @@ class Network:
         assert self.weights is not None
         ending = suffix(layer, direction)
         return {key.removesuffix(ending): value for key, value in self.weights.items() if key.endswith(ending)}
-
-    def stages(self, layer: int, direction: int) -> list[Stage]:
-        weights = self.weights_of(layer, direction)
-        return [_filled(stage, weights) for stage in self.layout]
-
-
-def _filled(stage: StageLayout, weights: Weights) -> Stage:
-    def cut(gates: Gates) -> NDArray[Any]:
-        parameter = weights[gates.name]
-        return parameter.reshape(-1, stage.units, *parameter.shape[1:])[gates.first : gates.first + gates.size]
-
-    bias = None if stage.input is None else np.zeros((stage.input.size, stage.units))
-    for gates in stage.biases:
-        bias[: gates.size] += cut(gates)  # type: ignore[index]
-    input, constants = (None if gates is None else cut(gates) for gates in (stage.input, stage.constants))
-    return Stage(stage.equation, cut(stage.recurrent), input, bias, constants)

@@ -12,6 +12,7 @@ class Multiply:
         owner: Owner,
         workspace_size: int,
         types: tuple[int, int, int],
+        transposed: tuple[bool, bool],
     ) -> None: ...
     def __call__(
         self,
@@ -23,10 +24,11 @@ class Multiply:
         rows: int,
         width: int,
         depth: int,
-        pitch: int,
+        x_pitch: int,
+        weights_pitch: int,
         result_pitch: int,
         add: bool = False,
         count: int = 1,
         rows_apart: int = 0,
     ) -> None:
-        """`pitch` is that of x and of the weights. `count` products have their x and results `rows_apart`."""
+        """`count` products have their weights one after another, and their x and results `rows_apart`."""

@@ -4,9 +4,17 @@ from rnnkit.cuda.backend import Backend, BatchKey
 
 class Repeat:
     def __init__(
-        self, backend: Backend, key: BatchKey, get_context: int, context: int, x: Any, y: Any, state: tuple[Any, ...]
+        self,
+        backend: Backend,
+        key: BatchKey,
+        get_context: int,
+        context: int,
+        x: Any,
+        y: Any,
+        state: tuple[Any, ...],
+        shapes: tuple[tuple[int, ...], ...],
     ) -> None: ...
     def step(self, x: Any, state: Any) -> tuple[Any, Any] | None: ...
     def run(
-        self, x: Any, state: tuple[Any, ...] | None, resets: Any = None, lengths: Any = None
+        self, x: Any, state: tuple[Any, ...] | None, resets: Any = None, lengths: Any = None, weights: Any = None
     ) -> tuple[Any, tuple[Any, ...]] | None: ...

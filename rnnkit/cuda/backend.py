@@ -46,7 +46,7 @@ class Prepared(NamedTuple):
     # Takes the stream, then pointers: weights, workspace, x, y, h0, h, c0, c, and then, only if the call has either,
     # resets and the lengths on the device as float64.
     run: Callable[..., None]
-    weights: Memory
+    weights: Memory | None  # None if the call brings them: `run` then takes their parameters.Addresses
     workspace_size: int
 
 

@@ -4,64 +4,67 @@ import numpy as np
 
 from rnnkit.batch import Batch
 from rnnkit.call import Call
-from rnnkit.cuda import cublas, dtypes, kernel, memory
+from rnnkit.cuda import cublas, kernel, memory
 from rnnkit.cuda.device import Device
+from rnnkit.cuda.driver import cu
 from rnnkit.cuda.dtypes import DTYPES
-from rnnkit.cuda.input_product import aligned
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.stack import (
-    LAYER_FIELDS,
-    MAX_GATES,
-    Directions,
-    Stack,
-    StackBackend,
-    Steps,
-    arithmetic_dtype,
-    layer_macros,
-)
+from rnnkit.cuda.macros import LAYER_FIELDS, MAX_GATES, arithmetic_dtype, layer_macros
+from rnnkit.cuda.parameters import FIELD_COUNT, RECURRENT, Shape
+from rnnkit.cuda.preparation import Ready
+from rnnkit.cuda.stack import Stack, Steps
+from rnnkit.cuda.stack_backend import StackBackend
 from rnnkit.engine import Plan
-from rnnkit.network import Config
+from rnnkit.network import Network
 
 _THREADS = 256
 
 
+class Stacked:
+    """A preparation.Form: each stage's weights with one direction after the other, for one batched product."""
+
+    def __init__(self, network: Network) -> None:
+        directions, item_size = network.config.directions, DTYPES[network.config.dtype].size
+        sizes = [shape.gates * shape.units * shape.depth * item_size for shape in Shape.of_stages(network)]
+        *self.starts, self.size = memory.lay_out(*(directions * size for size in sizes))
+        stages = list(zip(self.starts, sizes, strict=True))
+        self._copies = [(start + direction * size, size) for direction in range(directions) for start, size in stages]
+
+    def write(self, stream: int, stages: list[int], unit_scales: int, target: int) -> None:
+        for source, (start, size) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
+            cu.cuMemcpyDtoDAsync(target + start, source, size, stream)
+
+
 class BlasLoop:
-    def __init__(self, device: Device, config: Config, layers: list[Directions]) -> None:
-        stages = layers[0][0]
-        macros = layer_macros(config, stages)
+    def __init__(self, device: Device, network: Network) -> None:
+        config, macros, self._shapes = network.config, layer_macros(network), Shape.of_stages(network)
         self._begin, self._finish, *self._stage_kernels = (
             Kernel(kernel.function(device, "gates.cu", name, **macros), f"{LAYER_FIELDS}4Pi0P", _THREADS)
-            for name in ("begin", "finish", "first_stage", "last_stage")[: 2 + len(stages)]
+            for name in ("begin", "finish", "first_stage", "last_stage")[: 2 + len(self._shapes)]
         )
-        self._shapes = [stage.recurrent.shape for stage in stages]
-        self._weights = [
-            [
-                memory.constant(device, dtypes.encode(np.stack([each.recurrent for each in stage]), config.dtype))
-                for stage in zip(*directions, strict=True)
-            ]
-            for directions in layers
-        ]
+        self.forms = [Stacked(network)]
         self._multiply = cublas.handle(device).multiply(config.dtype, arithmetic_dtype(config), config.tf32)
         self._directions, self._hidden_size = config.directions, config.hidden_size
         self._real_size = DTYPES[arithmetic_dtype(config)].size
 
     def steps(self, batch: Batch) -> Steps:
-        state_bytes = aligned(self._directions * batch.size * self._hidden_size * self._real_size, 256)
-        everyone = self._grid(batch.size, self._hidden_size)
+        size, counts, (form,) = batch.size, _running(batch), self.forms
+        state_bytes = memory.aligned(self._directions * size * self._hidden_size * self._real_size)
+        everyone = self._grid(size, self._hidden_size)
+        stages = list(zip(self._stage_kernels, form.starts, self._shapes, strict=True))
 
-        def queue(stream: int, index: int, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
+        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
             operands, h, carry, products = (scratch + i * state_bytes for i in range(4))
-            fields = (*layer, products, operands, h, carry)
-            stages = list(zip(self._stage_kernels, self._weights[index], self._shapes, strict=True))
+            fields, weights = (*layer, products, operands, h, carry), ready.recurrent[form]
             self._begin.launch(stream, everyone, *fields, 0)
-            for step, running in enumerate(_running(batch)):
-                for stage_kernel, weights, (gates, units, depth) in stages:
-                    sizes = (running, gates * units, depth, depth, gates * units, False, self._directions, batch.size)
-                    self._multiply(stream, workspace, operands, weights.pointer, products, *sizes)
+            for step, running in enumerate(counts):
+                for stage_kernel, start, (gates, units, depth, _) in stages:
+                    sizes = (running, gates * units, depth, depth, depth, gates * units, False, self._directions, size)
+                    self._multiply(stream, workspace, operands, weights + start, products, *sizes)
                     stage_kernel.launch(stream, self._grid(running, units), *fields, step)
             self._finish.launch(stream, everyone, *fields, 0)
 
-        return Steps(queue, (3 + MAX_GATES) * state_bytes)
+        return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
 
     def shortcut(self, stack: Stack, batch: Batch) -> None:
         return None
@@ -74,8 +77,8 @@ class BlasBackend(StackBackend):
     def plan(self, call: Call, device: Device) -> Plan:
         return Plan(str(device), "blas", "cuBLAS", "batch", 1, "a product and a kernel for each stage of each step")
 
-    def _make_loop(self, device: Device, layers: list[Directions]) -> BlasLoop:
-        return BlasLoop(device, self._config, layers)
+    def _make_loop(self, device: Device) -> BlasLoop:
+        return BlasLoop(device, self._network)
 
 
 def _running(batch: Batch) -> list[int]:

@@ -30,13 +30,15 @@ class Handle:
         self._lock = threading.Lock()
         _call("cublasSetMathMode", created, _DISALLOW_REDUCED_PRECISION_REDUCTION)
 
-    def multiply(self, operands: str, results: str, tf32: bool = False) -> Multiply:
-        """The product for these dtypes, which sums in float32 or float64."""
+    def multiply(
+        self, operands: str, results: str, tf32: bool = False, transposed: tuple[bool, bool] = (False, True)
+    ) -> Multiply:
+        """The product for these dtypes, which sums in float32 or float64. `transposed` is of x, and of the weights."""
         library = libraries.load("cublas")
         functions = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _PER_PRODUCT]
         compute = {"float64": _COMPUTE_64F, "float32": _COMPUTE_TF32 if tf32 else _COMPUTE_32F}.get(operands)
         types = (_TYPES[operands], _TYPES[results], compute or _COMPUTE_32F)
-        return Multiply(functions, _failure, self._lock, self._owner, WORKSPACE_BYTES, types)
+        return Multiply(functions, _failure, self._lock, self._owner, WORKSPACE_BYTES, types, transposed)
 
 
 _handles = weakref.WeakValueDictionary[Device, Handle]()

@@ -43,7 +43,7 @@ class CudaEngine:
         self._backends = {name: make(network) for name, make in BACKENDS.items()}
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call
-        self._last = _Last()
+        self._shapes, self._last = tuple(network.shapes.values()), _Last()
         self.quick_step: Callable[[Any, Any], tuple[Any, Any] | None] = _no_quick_step
 
     @property
@@ -56,7 +56,9 @@ class CudaEngine:
         batch, last = call.batch, self._last
         form = (BatchKey.of(batch), call.state_lead, call.x.ndim, call.resets is None, call.return_cells)
         repeat = last.repeat if form == last.form else None
-        if repeat is not None and (done := repeat.run(call.x, call.state, call.resets, batch.device_lengths)):
+        if repeat is not None and (
+            done := repeat.run(call.x, call.state, call.resets, batch.device_lengths, call.weights)
+        ):
             return Result(*done, None)
         with self._queue(call.x) as queue:
             backend = self._backend(call, queue.device)
@@ -123,7 +125,7 @@ class CudaEngine:
 
     def _repeat(self, backend: Backend, call: Call, result: Result, queue: Queue) -> Repeat:
         context = (driver.address("cuCtxGetCurrent"), int(queue.device.context))
-        repeat = Repeat(backend, BatchKey.of(call.batch), *context, call.x, result.y, result.state)
+        repeat = Repeat(backend, BatchKey.of(call.batch), *context, call.x, result.y, result.state, self._shapes)
         is_step = call.batch.all_equal and call.x.ndim == len(call.state_lead)  # sequences have one axis more
         if is_step and call.resets is None:
             self.quick_step = repeat.step

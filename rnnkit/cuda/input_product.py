@@ -1,19 +1,16 @@
 """A layer's input times its input weights, for all steps and directions at once. The context must be current."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rnnkit.cuda import cublas, dtypes, kernel, memory
+from rnnkit.cuda import cublas, dtypes, kernel
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.split import split
+from rnnkit.cuda.memory import aligned
 
 ALIGNMENT = 8  # elements: rows that are multiples of this get cuBLAS's fastest kernels
 
-_THREADS = 256
+_THREADS, _WEIGHT_THREADS = 256, 1024
 _MOST_DIRECT_WORK = 2**22  # multiplications; with no more, a plain kernel is done before cuBLAS has chosen one
 _LEAST_SPLIT_WORK = 3 * 10**8  # multiplications; with fewer, plain float32 is done before a second launch could be
 _LEAST_SPLIT_DEPTH = 16  # with less, writing the results takes longer than plain float32 arithmetic
@@ -31,10 +28,6 @@ class Room(NamedTuple):
     parts: int  # `parts_bytes(rows)`
 
 
-def aligned(count: int, alignment: int = ALIGNMENT) -> int:
-    return -(-count // alignment) * alignment
-
-
 class InputProduct:
     """Large float32 products run on tensor cores, as one float16 product of three times the depth.
 
@@ -42,49 +35,52 @@ class InputProduct:
     itself, and the rows' columns the other way, so that features of very different sizes all keep their accuracy.
     """
 
-    def __init__(self, device: Device, weights: NDArray[Any], dtype: str, tf32: bool) -> None:
-        """weights is [width, depth]."""
-        self.depth, self.pitch = weights.shape[1], aligned(len(weights))
-        weights = np.pad(weights, ((0, self.pitch - len(weights)), (0, 0)))
+    def __init__(self, device: Device, width: int, depth: int, dtype: str, tf32: bool) -> None:
+        """The weights are [pitch, depth]. Rows beyond `width` may hold anything, and so will their results."""
+        self.depth, self.pitch, self._width = depth, aligned(width, ALIGNMENT), width
         self._handle = cublas.handle(device)
-        self.weights = memory.constant(device, dtypes.encode(weights, dtype))
         self._multiply = self._handle.multiply(dtype, dtype, tf32)
         self._dot_products = _dot_kernel(device, dtype)
-        self._may_split = dtype == "float32" and not tf32 and self.depth >= _LEAST_SPLIT_DEPTH
-        if self._may_split:
-            self._part_depth = aligned(self.depth)
-            high, low, scales = split(np.pad(weights, ((0, 0), (0, self._part_depth - self.depth))), (0,), 1)
-            self._split_weights = memory.constant(device, np.hstack([high, low, high]))
-            self._column_scales = memory.constant(device, scales)
+        self._part_depth = aligned(depth, ALIGNMENT)
+        self._scales_bytes = aligned(4 * self._part_depth)
+        self.weights_bytes = self.pitch * depth * dtypes.DTYPES[dtype].size
+        self.split_bytes = self._scales_bytes + self.pitch * 3 * self._part_depth * 2
+        self.may_split = dtype == "float32" and not tf32 and depth >= _LEAST_SPLIT_DEPTH
+        if self.may_split:
             self._multiply_parts = self._handle.multiply("float16", "float32")
-            self._split_rows = _split_kernel(device)
+            self._split_rows, self._split_weights = _split_kernel(device), _weights_kernel(device)
+
+    def split(self, stream: int, weights: int, target: int) -> None:
+        """Write `split_bytes`: the columns' scales, and then the weights' parts."""
+        sizes = (self._width, self.depth, self._part_depth // 4)
+        self._split_weights.launch(stream, self._part_depth // 8, weights, target, target + self._scales_bytes, *sizes)
 
     def splits(self, rows: int) -> bool:
-        return self._may_split and rows * self.pitch * self.depth >= _LEAST_SPLIT_WORK
+        return self.may_split and rows * self.pitch * self.depth >= _LEAST_SPLIT_WORK
 
     def parts_bytes(self, rows: int) -> int:
         return rows * 3 * self._part_depth * 2 if self.splits(rows) else 0
 
-    def run(self, stream: int, x: int, rows: int, room: Room) -> int:
+    def run(self, stream: int, x: int, rows: int, weights: int, split_weights: int, room: Room) -> int:
         """Queue the product. Returns the scales by which its rows are still to be multiplied, or 0 for none."""
         workspace, results, row_scales, parts = room
-        width, depth, weights = self.pitch, self.depth, self.weights.pointer
+        width, depth = self.pitch, self.depth
         if rows * width * max(depth, 128) <= _MOST_DIRECT_WORK:  # a warp takes as long for a short sum
             self._dot_products.launch(stream, (32 * width // _THREADS, rows, 1), x, weights, results, width, depth)
             return 0
         if not self.splits(rows):
-            self._multiply(stream, workspace, x, weights, results, rows, width, depth, depth, width)
+            self._multiply(stream, workspace, x, weights, results, rows, width, depth, depth, depth, width)
             return 0
         quads, pitch = self._part_depth // 4, 3 * self._part_depth
         lanes = min(32, 1 << (quads - 1).bit_length())
         blocks = -(-rows * lanes // _THREADS)
-        scales = self._column_scales.pointer
+        scales, weight_parts = split_weights, split_weights + self._scales_bytes
         self._split_rows.launch(stream, blocks, x, scales, parts, row_scales, rows, depth, quads, lanes)
         start = 0
         for end in _ends_of_sums(self._part_depth):
-            x_part, weights = parts + 2 * start, self._split_weights.pointer + 2 * start
+            x_part, weights = parts + 2 * start, weight_parts + 2 * start
             self._multiply_parts(
-                stream, workspace, x_part, weights, results, rows, width, end - start, pitch, width, start > 0
+                stream, workspace, x_part, weights, results, rows, width, end - start, pitch, pitch, width, start > 0
             )
             start = end
         return row_scales
@@ -94,12 +90,18 @@ class InputProduct:
 def _ends_of_sums(part_depth: int) -> list[int]:
     """The first sum takes the two small products too: they come first, while there is little to truncate."""
     count = -(-part_depth // _DEEPEST_SPLIT_SUM)
-    return [2 * part_depth + aligned(part_depth * (i + 1) // count) for i in range(count)]
+    return [2 * part_depth + aligned(part_depth * (i + 1) // count, ALIGNMENT) for i in range(count)]
 
 
 @functools.cache
 def _split_kernel(device: Device) -> Kernel:
     return Kernel(kernel.function(device, "split_rows.cu", "split_rows"), "4P4i", _THREADS)
+
+
+@functools.cache
+def _weights_kernel(device: Device) -> Kernel:
+    function = kernel.function(device, "split_weights.cu", "split_weights", THREADS=_WEIGHT_THREADS)
+    return Kernel(function, "3P3i", _WEIGHT_THREADS, shared=8 * _WEIGHT_THREADS // 32)
 
 
 @functools.cache

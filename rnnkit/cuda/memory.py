@@ -1,5 +1,6 @@
 """Device memory from rnnkit's pool. The device's context must be current."""
 
+import itertools
 from typing import Any
 
 from numpy.typing import NDArray
@@ -7,6 +8,16 @@ from numpy.typing import NDArray
 from rnnkit.cuda.device import DEFAULT_STREAM, Device
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.owner import Owner
+
+
+def aligned(count: int, alignment: int = 256) -> int:
+    """Rounded up, by default to the bytes at which an allocation starts."""
+    return -(-count // alignment) * alignment
+
+
+def lay_out(*sizes: int) -> list[int]:
+    """Where arrays of these sizes start in one allocation, and then its size."""
+    return [0, *itertools.accumulate(map(aligned, sizes))]
 
 
 class Memory:

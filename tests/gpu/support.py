@@ -5,7 +5,7 @@ import pytest
 
 import rnnkit as rk
 from rnnkit.cuda import libraries
-from rnnkit.cuda.stack import layer_macros
+from rnnkit.cuda.macros import layer_macros
 from tests import variants
 
 # The variants that each backend serves. Every test of a layer runs on every backend named here.
@@ -46,7 +46,7 @@ def make(variant, backend, *sizes, **options):
 
 
 def macros_of(net):
-    return layer_macros(net._config, net._network.stages(0, 0))
+    return layer_macros(net._network)
 
 
 def moved(value, library):

@@ -17,6 +17,10 @@ pytestmark = needs_library("nvrtc")
 ELF = b"\x7fELF"
 # Macros that reach every branch of each file. The fused kernel's are in test_planner.py.
 KERNELS = {
+    "arrange.cu": [
+        macros_of(make(variant, device="cuda", dtype=dtype)) | {"THREADS": 128}
+        for variant, dtype in [("lstm-everything", "float32"), ("gru", "float64"), ("gru-paddle", "float16")]
+    ],
     "copy.cu": [
         {"SOURCE": source, "TARGET": DTYPES[target].c_name, "RANK": 3}
         for source, target in [("float16", "bfloat16"), ("bfloat16", "bool"), ("signed long long", "float16")]
@@ -24,6 +28,7 @@ KERNELS = {
     + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
     "dot_products.cu": [{"STORED": "double"}, {"STORED": "bfloat16"}],
     "fill_padding.cu": [{"STORED": "double"}, {"STORED": "float16"}],
+    "fragments.cu": [macros_of(make("lstm-projected")), macros_of(make("gru", device="cuda", dtype="bfloat16"))],
     "gates.cu": [
         macros_of(make("lstm-everything", dtype="float64")),
         macros_of(make("gru-reset-before-activations", device="cuda", dtype="bfloat16", reverse=True)),
@@ -31,6 +36,7 @@ KERNELS = {
     ],
     "lengths.cu": [{"THREADS": 1024}],
     "split_rows.cu": [{}],
+    "split_weights.cu": [{"THREADS": 1024}],
     "step.cu": [macros_of(make("lstm-peepholes")), macros_of(make("gru", device="cuda", dtype="float16"))],
     "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
     "packing.cu": [{"WORD": word, "SMALL_TABLE": SMALL_TABLE} for word in (2, 16)],

@@ -5,10 +5,10 @@ import pytest
 
 from rnnkit.cuda import compiler
 from rnnkit.cuda.fused import planner
-from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, TILE, Limits, Shape
-from rnnkit.cuda.split import split
+from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, TILE, Limits
+from rnnkit.cuda.parameters import Shape
 from tests.gpu.support import macros_of, needs_library
-from tests.variants import make, normal
+from tests.variants import make
 
 CARDS = {  # H100, A100 and RTX 4090
     "sm_90a": Limits(132, 227 << 10, hopper=True),
@@ -78,16 +78,8 @@ def test_weights_that_fit_nowhere_get_no_layout():
 def test_the_chosen_layouts_compile(card, variant, hidden, dtype, tmp_path, monkeypatch):
     monkeypatch.setenv("RNNKIT_CACHE_DIR", str(tmp_path))
     net = make(variant, 5, hidden, device="cuda", dtype=dtype, bidirectional=True)
-    shapes = tuple(map(Shape.of, net._network.stages(0, 0)))
+    shapes = Shape.of_stages(net._network)
     layouts = planner.choose_layouts(shapes, dtype == "float32", 2, CARDS[card])
     assert layouts
     for layout in layouts:
         assert compiler.cubin("recurrence.cu", card, macros_of(net) | layout.macros()).startswith(b"\x7fELF")
-
-
-@pytest.mark.parametrize("low_scale", [1, 2048])
-def test_two_parts_keep_22_bits_of_weights_of_any_size(low_scale):
-    weights = normal(7, 50) * np.float32([0, 1e-30, 1e-6, 1, 60, 1e5, 1e30])[:, None]
-    high, low, scales = split(weights, (1,), low_scale)
-    joined = (high.astype(np.float64) + low.astype(np.float64) / low_scale) * scales[:, None]
-    assert (np.abs(joined - weights) <= 2**-22 * np.abs(weights)).all()

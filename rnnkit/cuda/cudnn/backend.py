@@ -30,6 +30,8 @@ class CudnnBackend:
         self._variant_refusal = _variant_refusal(config)
 
     def refusal(self, call: Call, device: Device) -> str | None:
+        if self._network.weights is None:
+            return "needs weights of the layer's own"
         if call.resets is not None:
             return "has no resets"
         if call.batch.device_lengths is not None:

@@ -1,35 +1,31 @@
-"""Uploads a network's recurrent weights in each of its layouts, and launches the kernel that suits a batch."""
+"""Launches the kernel, among a layer's layouts, that suits a batch."""
 
 import functools
 
-import numpy as np
-
 from rnnkit.batch import Batch
 from rnnkit.call import Call
-from rnnkit.cuda import memory
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
-from rnnkit.cuda.fused import costs, planner, step, weights
+from rnnkit.cuda.fused import costs, planner, step
+from rnnkit.cuda.fused.fragments import Fragments
 from rnnkit.cuda.fused.kernels import Kernels
-from rnnkit.cuda.fused.layout import Layout, Limits, Shape, ceil
-from rnnkit.cuda.stack import Directions, Program, Stack, StackBackend, Steps, layer_macros
+from rnnkit.cuda.fused.layout import Layout, Limits, ceil
+from rnnkit.cuda.macros import layer_macros
+from rnnkit.cuda.parameters import Shape
+from rnnkit.cuda.preparation import Ready
+from rnnkit.cuda.program import Program
+from rnnkit.cuda.stack import Stack, Steps
+from rnnkit.cuda.stack_backend import StackBackend
 from rnnkit.engine import Plan
-from rnnkit.network import Config, Network
+from rnnkit.network import Network
 
 
 class FusedLoop:
-    def __init__(self, device: Device, config: Config, layers: list[Directions], kernels: Kernels) -> None:
-        self._kernels, self._directions = kernels, config.directions
-        self._weights, self._scales = [], []  # by layer, and the weights then by layout
-        for directions in layers:
-            encoded = [[weights.encode(stage.recurrent, config.dtype) for stage in stages] for stages in directions]
-            parts = [[part for part, _ in stages] for stages in encoded]
-            packed = (np.stack([weights.pack(loaded.layout, each) for each in parts]) for loaded in kernels.loaded)
-            self._weights.append([memory.constant(device, each) for each in packed])
-            scales = [np.resize(scale, config.hidden_size) for stages in encoded for _, scale in stages]
-            self._scales.append(memory.constant(device, np.stack(scales)))
-        self._most_in_step = step.most_sequences(config, layers[0][0])
-        self._step_kernel = step.StepKernel(device, config, layers) if self._most_in_step else None
+    def __init__(self, device: Device, network: Network, kernels: Kernels) -> None:
+        self._kernels, self._directions = kernels, network.config.directions
+        self.forms = [Fragments(device, network, loaded.layout) for loaded in kernels.loaded]
+        self._most_in_step = step.most_sequences(network)
+        self._step_kernel = step.step_kernel(device, network) if self._most_in_step else None
 
     def shortcut(self, stack: Stack, batch: Batch) -> Program | None:
         if self._step_kernel and _is_small_step(batch, self._most_in_step):
@@ -38,17 +34,17 @@ class FusedLoop:
 
     def steps(self, batch: Batch) -> Steps:
         chosen, (tile_width, tiles, teams, together, _) = self._kernels.choose(batch, self._directions)
-        layout, kernel, _ = self._kernels.loaded[chosen]
+        (layout, kernel, _), form = self._kernels.loaded[chosen], self.forms[chosen]
         grid, mail_bytes = (teams * layout.team.blocks, together, 1), self._directions * tiles * layout.mail_bytes
 
-        def queue(stream: int, index: int, layer: tuple[int, ...], workspace: int, mail: int) -> None:
+        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, mail: int) -> None:
             if mail_bytes:
                 cu.cuMemsetD8Async(mail, 0, mail_bytes, stream)
-            own = (self._weights[index][chosen].pointer, self._scales[index].pointer, mail, tile_width, tiles)
+            own = (ready.recurrent[form], ready.unit_scales, mail, tile_width, tiles)
             for first_direction in range(0, self._directions, together):
                 kernel.launch(stream, grid, *layer, *own, first_direction)
 
-        return Steps(queue, mail_bytes)
+        return Steps(queue, mail_bytes, form)
 
 
 class FusedBackend(StackBackend):
@@ -72,7 +68,7 @@ class FusedBackend(StackBackend):
         return division.cycles / costs.CYCLES_PER_MICROSECOND
 
     def plan(self, call: Call, device: Device) -> Plan:
-        if _is_small_step(call.batch, step.most_sequences(self._config, self._network.stages(0, 0))):
+        if _is_small_step(call.batch, step.most_sequences(self._network)):
             return Plan(str(device), "fused", "step", "batch", 1, "a warp for each unit of each sequence")
         kernels = self._kernels(device)
         chosen, division = kernels.choose(call.batch, self._config.directions)
@@ -83,13 +79,13 @@ class FusedBackend(StackBackend):
         )
         return Plan(str(device), "fused", team.tier, "batch", 1, detail)
 
-    def _make_loop(self, device: Device, layers: list[Directions]) -> FusedLoop:
-        return FusedLoop(device, self._config, layers, self._kernels(device))
+    def _make_loop(self, device: Device) -> FusedLoop:
+        return FusedLoop(device, self._network, self._kernels(device))
 
     def _kernels(self, device: Device) -> Kernels:
         if self._loaded is None:
-            config, stages, limits = self._config, self._network.stages(0, 0), limits_of(device)
-            shapes, macros = tuple(map(Shape.of, stages)), layer_macros(config, stages)
+            config, limits = self._config, limits_of(device)
+            shapes, macros = Shape.of_stages(self._network), layer_macros(self._network)
             layouts = planner.choose_layouts(shapes, config.dtype == "float32", config.directions, limits)
             self._loaded = _shared_kernels(device, limits, layouts, tuple(macros.items()))
         return self._loaded

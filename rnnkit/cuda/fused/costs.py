@@ -2,7 +2,8 @@
 
 import functools
 
-from rnnkit.cuda.fused.layout import COLUMNS, Layout, Shape, Team, Tiling
+from rnnkit.cuda.fused.layout import COLUMNS, Layout, Team, Tiling
+from rnnkit.cuda.parameters import Shape
 
 CYCLES_PER_MICROSECOND = 1755
 CROWDING = 0.3  # how much longer a step takes for each further block on its multiprocessor

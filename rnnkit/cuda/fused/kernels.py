@@ -12,7 +12,7 @@ from rnnkit.cuda.fused import planner
 from rnnkit.cuda.fused.layout import Layout, Limits
 from rnnkit.cuda.fused.planner import Division
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.stack import LAYER_FIELDS
+from rnnkit.cuda.macros import LAYER_FIELDS
 
 _FIELDS = f"{LAYER_FIELDS}3P3i0P"  # Arguments in cuda_src/recurrence.cu
 

@@ -1,8 +1,8 @@
 """The description of one specialisation of cuda_src/recurrence.cu."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
-from rnnkit.network import Stage
+from rnnkit.cuda.parameters import Shape
 
 Tier = Literal["block", "cluster", "grid"]
 
@@ -19,20 +19,6 @@ class Limits(NamedTuple):
     multiprocessors: int
     shared_bytes: int  # for one block
     hopper: bool  # whether it has clusters, and can move registers between warps
-
-
-class Shape(NamedTuple):
-    """Of a stage."""
-
-    gates: int
-    units: int
-    depth: int
-    constants: int
-
-    @classmethod
-    def of(cls, stage: Stage) -> Self:
-        gates, units, depth = stage.recurrent.shape
-        return cls(gates, units, depth, 0 if stage.constants is None else len(stage.constants))
 
 
 class Team(NamedTuple):

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rnnkit.cuda.fused import costs
-from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, Layout, Limits, Shape, Team, Tier, ceil
+from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, Layout, Limits, Team, Tier, ceil
 from rnnkit.cuda.fused.tiling import lay_out
+from rnnkit.cuda.parameters import Shape
 
 _LARGEST_CLUSTER = 16
 _MOST_LAYOUTS = 3  # each costs a compilation and a copy of the recurrent weights

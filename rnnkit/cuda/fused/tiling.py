@@ -1,7 +1,8 @@
 """Fits a layer's recurrent weights into a team's registers and shared memory."""
 
 from rnnkit.cuda.fused import costs
-from rnnkit.cuda.fused.layout import COLUMNS, MOST_REGISTERS, TILE, Layout, Limits, Shape, Team, Tiling, ceil
+from rnnkit.cuda.fused.layout import COLUMNS, MOST_REGISTERS, TILE, Layout, Limits, Team, Tiling, ceil
+from rnnkit.cuda.parameters import Shape
 
 _FRAGMENT_REGISTERS = 4
 _REGISTER_STEP = 8  # they are handed out in such multiples

@@ -1,0 +1,72 @@
+"""Brings a layer's parameters from PyTorch's layout into the forms that its kernels take, on the device.
+
+A network with its own weights does this once. A call that brings weights does it for the forms that it uses.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from rnnkit.cuda import kernel, memory
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.input_product import InputProduct
+from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.macros import MAX_CONSTANTS, MAX_GATES, arithmetic_dtype, layer_macros
+from rnnkit.cuda.parameters import Places
+from rnnkit.network import Network
+
+_THREADS = 128
+
+
+class Form(Protocol):
+    """An order in which a time loop reads one layer's recurrent weights."""
+
+    size: int  # bytes
+
+    def write(self, stream: int, stages: list[int], unit_scales: int, target: int) -> None:
+        """`stages` is what Places.of_layer gives."""
+
+
+class Ready(NamedTuple):
+    """One layer's weights. Forms that were not asked for are 0, or missing."""
+
+    parameters: int  # as in cuda_src/layer.cuh
+    unit_scales: int  # as in cuda_src/arrange.cu
+    input: int
+    split_input: int
+    recurrent: Mapping[Form, int]
+
+
+class Arranger:
+    def __init__(self, device: Device, network: Network, places: Places) -> None:
+        config, stages = network.config, len(network.layout)
+        function = kernel.function(device, "arrange.cu", "arrange", THREADS=_THREADS, **layer_macros(network))
+        self.launch = Kernel(function, f"{places.fields}3Pi", _THREADS, shared=4 * _THREADS // 32).launch
+        self.grid, units = (
+            (config.hidden_size, config.directions, stages),
+            config.hidden_size * config.directions * stages,
+        )
+        self.sizes = (units * (MAX_GATES + MAX_CONSTANTS) * DTYPES[arithmetic_dtype(config)].size, 4 * units)
+
+
+class Preparation:
+    """Of one layer, in `size` bytes. Without a product, the input weights are left out."""
+
+    def __init__(
+        self, arranger: Arranger, forms: Sequence[Form], product: InputProduct | None = None, splits: bool = False
+    ) -> None:
+        self._arranger, self._forms, self._product, self._splits = arranger, forms, product, splits
+        input_sizes = (product.weights_bytes, product.split_bytes * splits) if product else (0, 0)
+        *self._starts, self.size = memory.lay_out(*arranger.sizes, *input_sizes, *(form.size for form in forms))
+
+    def run(self, stream: int, stages: list[int], target: int) -> Ready:
+        arranger, product = self._arranger, self._product
+        parameters, scales, input, split, *recurrent = [target + start for start in self._starts]
+        input, depth = (input, product.depth) if product else (0, 0)
+        arranger.launch(stream, arranger.grid, *stages, parameters, scales, input, depth)
+        if product and self._splits:
+            product.split(stream, input, split)
+        written = dict(zip(self._forms, recurrent, strict=True))
+        for form, pointer in written.items():
+            form.write(stream, stages, scales, pointer)
+        return Ready(parameters, scales, input, split * self._splits, written)
