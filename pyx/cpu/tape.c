@@ -4,17 +4,13 @@
 
 #include "memory.h"
 
-static uint64_t mixed(uint64_t key, uint64_t number) {  // output `number` of SplitMix64
-  key += (number + 1) * 0x9e3779b97f4a7c15;
-  key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
-  key = (key ^ key >> 27) * 0x94d049bb133111eb;
-  return key ^ key >> 31;
-}
+#define RK_INLINE static inline
+typedef unsigned words;
+#include "dropout.h"
 
-// The mask is a function of where it is applied, so it needs no storing, and no thread or input form changes it.
 void drop_units(const RkNetwork* network, const Track* track, const Sequence* sequence, int64_t step, char* row,
                 int first, int last) {
-  network->arithmetic->drop(row, first, last, mixed(mixed(track->key, sequence->index), step), track->dropout);
+  network->arithmetic->drop(row, first, last, key_of_step(track->key, sequence->index, step), track->dropout);
 }
 
 static int64_t length_of(const RkCall* call, int64_t sequence) {
@@ -62,7 +58,7 @@ RkTape* rk_tape_create(const RkNetwork* network, const RkCall* call, double drop
   char* next = tape->memory;
   for (int i = 0; i < passes; i++) {
     Track* track = &tape->tracks[i];
-    track->starts = tape->starts, track->key = mixed(seed, i);
+    track->starts = tape->starts, track->key = key_of_pass(seed, i);
     track->dropout = i < passes - network->directions ? dropout : 0;
     track->operands = take(&next, tape->rows * track->operand_stride);
     for (int stage = 0; stage < RK_MAX_STAGES; stage++)

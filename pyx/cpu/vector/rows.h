@@ -43,20 +43,14 @@ static void transpose(char* target, ptrdiff_t target_stride, const char* source,
 // Words are 32 bits in either precision, so that both draw the same mask.
 typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
 typedef int32_t signed_words __attribute__((vector_size(sizeof(words))));
-
-RK_INLINE words scrambled(words x) {  // the finaliser of MurmurHash3
-  x = (x ^ x >> 16) * 0x85ebca6b;
-  x = (x ^ x >> 13) * 0xc2b2ae35;
-  return x ^ x >> 16;
-}
+#include "dropout.h"
 
 static void drop(char* row, int first, int last, uint64_t key, double probability) {
-  const real scale = probability < 1 ? 1 / (1 - probability) : 0;
-  const value threshold = splat((float)(probability * (1 << 24)));
+  const real scale = scale_of_kept(probability);
+  const value threshold = splat(drop_threshold(probability));
   for (int unit = first; unit < last; unit += LANES) {
     const words units = __builtin_convertvector(lane_numbers(), words) + (uint32_t)unit;
-    const words bits = scrambled(scrambled(units + (uint32_t)key) ^ (uint32_t)(key >> 32));
-    const value drawn = __builtin_convertvector((signed_words)(bits >> 8), value);
+    const value drawn = __builtin_convertvector((signed_words)drawn_bits(key, units), value);
     real* at = (real*)row + unit;
     store_lanes(at, where(drawn < threshold, splat(0), load_lanes(at, last - unit) * scale), last - unit);
   }
