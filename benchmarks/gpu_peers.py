@@ -11,9 +11,11 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 import rnnkit as rk
 from benchmarks.workloads import Workload
 from rnnkit.cuda import libraries
-from rnnkit.cuda.cudnn import api, weights
+from rnnkit.cuda.cudnn import api
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
 from rnnkit.cuda.cudnn.handle import Entry, Handle
+from rnnkit.cuda.cudnn.weights import WeightSpace
+from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.queue import queue_for
 
 
@@ -60,13 +62,19 @@ def torch_runner(net: rk.Layer, inputs: Inputs, dtype: Any) -> Runner:
     return Runner(lambda: module(x, state), lambda result: inputs.unpacked(result[0].data))
 
 
+def cudnn_setup(net: rk.Layer, inputs: Inputs) -> tuple[Handle, Rnn, Shape, Memory]:
+    """A handle, the network and the batch as cuDNN takes them, and its weight space."""
+    rnn = Rnn.of(net._config)
+    with queue_for(inputs.padded) as queue:
+        handle = Handle(queue.device)
+        space = WeightSpace(queue, handle, rnn, net._network, range(rnn.layers * rnn.directions))
+        return handle, rnn, Shape.of(-np.sort(-inputs.lengths)), space.upload(queue.device, net._network)
+
+
 def cudnn_runners(net: rk.Layer, inputs: Inputs) -> Callable[[Algorithm], Runner]:
     """cudnnRNNForward from compiled code, with descriptors and workspace made beforehand: only results are new."""
-    rnn, shape = Rnn.of(net._config), Shape.of(-np.sort(-inputs.lengths))
+    handle, rnn, shape, space = cudnn_setup(net, inputs)
     x = inputs.packed.data if inputs.workload.ragged else inputs.padded
-    with queue_for(x) as queue:
-        handle = Handle(queue.device)
-        space = weights.upload(queue, handle, rnn, net._network, range(rnn.layers * rnn.directions))
     h0, c0, *_ = *(part.data_ptr() for part in inputs.state), 0, 0
     y_like = x.new_empty((*x.shape[:-1], rnn.directions * rnn.h_size))
     h_like = x.new_empty((rnn.layers * rnn.directions, shape.size, rnn.hidden_size))

@@ -1,4 +1,5 @@
 // Which row each sequence reads and writes at each step (rnnkit/cuda/sequences.py).
+// Macro: MAY_BE_PACKED, which the time loop leaves off where it can, as it would cost every step some instructions.
 #pragma once
 #include "ptx.cuh"
 
@@ -15,6 +16,7 @@ struct alignas(16) Sequence {
 struct Batch {
   Sequence* table;              // [size], longest first; null if every sequence has `steps` steps
   const unsigned char* resets;  // [rows], or null
+  const int* step_offsets;      // [steps], for packed rows: they stand in for multiples of step_stride
   int size, steps;
   int sequence_stride, step_stride;  // in rows
 
@@ -25,12 +27,13 @@ struct Batch {
 
   // The row of a direction's step: a reversed one starts at the sequence's own end.
   RK_INLINE int row(const Sequence& sequence, int step, bool reversed) const {
-    return sequence.start + (reversed ? sequence.length - 1 - step : step) * step_stride;
+    const int time = reversed ? sequence.length - 1 - step : step;
+    return sequence.start + (MAY_BE_PACKED && step_offsets ? step_offsets[time] : time * step_stride);
   }
 
   // Non-zero if a direction's step starts from zero state. A flag parts its row from the row before it.
-  RK_INLINE unsigned reset(int row, int step, bool reversed) const {
+  RK_INLINE unsigned reset(const Sequence& sequence, int step, int own_row, bool reversed) const {
     if (!resets || (reversed && step == 0)) return 0;
-    return resets[reversed ? row + step_stride : row];
+    return resets[!reversed ? own_row : MAY_BE_PACKED ? row(sequence, step - 1, true) : own_row + step_stride];
   }
 };

@@ -2,19 +2,20 @@
 //
 // Macros (rnnkit/cuda/macros.py): STORED; HIDDEN, and OUTPUT, the width of h; DIRECTIONS; REVERSE; STAGES, with
 // FIRST_EQUATION and LAST_EQUATION; FIRST_OPTIONS and LAST_OPTIONS, the directions' CellOptions, and SAME_OPTIONS;
-// INPUT_PITCH, the elements from one row of input products to the next.
+// INPUT_PITCH, the elements from one row of input products to the next; RECORDS, whether to write the tape.
 #pragma once
 #include "batch.cuh"
 #include "equations.cuh"
 
 struct Layer {
   Batch batch;
-  const Stored* inputs;       // [rows, DIRECTIONS, STAGES, HIDDEN, gates]: x times the input weights
+  Stored* inputs;             // [rows, DIRECTIONS, STAGES, HIDDEN, gates]: x times the input weights
   const float* input_scales;  // [rows], by which those are still to be multiplied, or null
   const real* parameters;     // [DIRECTIONS, STAGES, MAX_GATES biases and MAX_CONSTANTS constants, HIDDEN]
   const Stored *h0, *c0;      // [DIRECTIONS, batch, OUTPUT or HIDDEN]; null means zeros
   Stored *h, *c;              // likewise; c is null if the cell has none
   Stored *y, *cells;          // [rows, DIRECTIONS, OUTPUT or HIDDEN]; cells may be null
+  Stored *kept, *deltas;      // [rows, DIRECTIONS, KEPT_WIDTH or DELTA_WIDTH], in training (tape.cuh)
 
   template <int WIDTH>
   RK_INLINE int64 state_at(int direction, const Sequence& sequence, int unit) const {
@@ -65,6 +66,11 @@ struct Stage {
       else element = loaded[i];
       return (real)element;
     }
+    template <typename Element = Stored>
+    RK_INLINE void set(int i, real x) {  // once, where it was zero
+      if constexpr (PAIRED && sizeof(Element) == 2) loaded[i / 2] |= (unsigned)Element(x).bits << i % 2 * 16;
+      else loaded[i] = Element(x);
+    }
   };
 
   static RK_INLINE int64 parameters_at(int direction, int unit) {
@@ -81,15 +87,15 @@ struct Stage {
   static RK_INLINE Row row(const Layer& layer, int direction, const Sequence& sequence, int step) {
     Row loaded = {layer.batch.row(sequence, step, is_reversed(direction)), 1, 0};
     if (sizeof(Stored) == 4 && INPUTS && layer.input_scales) loaded.scale = layer.input_scales[loaded.index];
-    if (FIRST) loaded.reset = layer.batch.reset(loaded.index, step, is_reversed(direction));
+    if (FIRST || RECORDS) loaded.reset = layer.batch.reset(sequence, step, loaded.index, is_reversed(direction));
     return loaded;
   }
 
   static RK_INLINE int first_input(int direction) { return (direction * ALL_INPUTS + INDEX * FIRST_INPUTS) * HIDDEN; }
 
   // Those of a row's units. A stage that takes no input has none.
-  static RK_INLINE const Input* inputs(const Layer& layer, int direction, int row) {
-    return (const Input*)(layer.inputs + (int64)row * INPUT_PITCH + first_input(direction));
+  static RK_INLINE Input* inputs(const Layer& layer, int direction, int row) {
+    return (Input*)(layer.inputs + (int64)row * INPUT_PITCH + first_input(direction));
   }
 
   // All that is known of a unit before its recurrent products.
@@ -100,12 +106,18 @@ struct Stage {
     return unit;
   }
 
-  // Returns the unit's output, and updates h and carry.
-  static RK_INLINE real forward(int direction, Unit unit, bool reset, const real (&recurrent)[GATES], real& h,
-                                real& carry) {
+  static RK_INLINE Unit complete(Unit unit, bool reset, const real (&recurrent)[GATES], real h, real carry) {
+    reset &= FIRST;
     for (int i = 0; i < GATES; i++) unit.recurrent[i] = reset ? 0 : recurrent[i];
     unit.h = reset ? 0 : h;
     unit.carry = reset ? 0 : carry;
+    return unit;
+  }
+
+  // Returns the unit's output, and updates h and carry.
+  static RK_INLINE real forward(int direction, const Unit& prepared, bool reset, const real (&recurrent)[GATES],
+                                real& h, real& carry) {
+    Unit unit = complete(prepared, reset, recurrent, h, carry);
     const real output =
         SAME_OPTIONS || direction == 0 ? Equation::forward(FIRST_OPTIONS, unit) : Equation::forward(LAST_OPTIONS, unit);
     h = LAST ? output : unit.h;
@@ -113,8 +125,11 @@ struct Stage {
     return output;
   }
 
+  static RK_INLINE int64 result_at(int direction, int row, int unit) {
+    return ((int64)row * DIRECTIONS + direction) * UNITS + unit;
+  }
   static RK_INLINE void write_results(const Layer& layer, int direction, int row, int unit, real output, real carry) {
-    const int64 at = ((int64)row * DIRECTIONS + direction) * UNITS + unit;
+    const int64 at = result_at(direction, row, unit);
     if (LAST) layer.y[at] = Stored(output);
     if (FIRST && USES_CARRY && layer.cells) layer.cells[at] = Stored(carry);
   }

@@ -35,9 +35,6 @@ class Product {
   // Spilled fragments are spread evenly, so that loading them overlaps the arithmetic on the others.
   static RK_INLINE constexpr int spilled_before(int index) { return index * SPILLED / FRAGMENTS; }
   static RK_INLINE constexpr bool is_spilled(int index) { return spilled_before(index + 1) > spilled_before(index); }
-  RK_INLINE uint4 fragment(int index) const {
-    return is_spilled(index) ? spilled[spilled_before(index) * PRODUCT_THREADS] : held[index];
-  }
 
   static RK_INLINE unsigned row_warp() { return threadIdx.x / 32 / Tiling::DEPTH_WARPS; }
   static RK_INLINE unsigned depth_warp() { return threadIdx.x / 32 % Tiling::DEPTH_WARPS; }
@@ -88,6 +85,11 @@ class Product {
           sums[m][i] = (sums[m][i] + rest * (1 / LOW_SCALE)) * inverse;
         }
     }
+  }
+
+ protected:
+  RK_INLINE uint4 fragment(int index) const {
+    return is_spilled(index) ? spilled[spilled_before(index) * PRODUCT_THREADS] : held[index];
   }
 
  public:

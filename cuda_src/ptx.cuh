@@ -46,6 +46,16 @@ RK_INLINE float2 unpack_float16(unsigned pair) {
 DEFINE_MMA(float16, "f16")
 DEFINE_MMA(bfloat16, "bf16")
 
+// Four matrices [8, 8] of 16 bits, as mma takes them. Lane 8i + r names row r of matrix i, in shared memory.
+RK_INLINE uint4 load_matrices(const uint4* row) {
+  uint4 x;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "r"((unsigned)__cvta_generic_to_shared(row))
+               : "memory");
+  return x;
+}
+
 // Keeps the compiler from putting off the computation of x until it is used.
 RK_INLINE void compute_now(float& x) { asm volatile("" : "+f"(x)); }
 RK_INLINE void compute_now(unsigned& x) { asm volatile("" : "+r"(x)); }
@@ -60,6 +70,14 @@ RK_INLINE uint4 load_relaxed(const unsigned* global) {
                : "l"(global)
                : "memory");
   return x;
+}
+RK_INLINE unsigned load_word_relaxed(const unsigned* global) {
+  unsigned word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(global) : "memory");
+  return word;
+}
+RK_INLINE void store_relaxed(unsigned* global, uint2 words) {
+  asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1,%2};" ::"l"(global), "r"(words.x), "r"(words.y) : "memory");
 }
 RK_INLINE void store_relaxed(unsigned* global, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(global), "r"(word) : "memory");
@@ -135,5 +153,11 @@ RK_INLINE void store_to_block(int rank, const void* own, unsigned word, ByteBarr
   asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
                :
                : "r"(cluster_address(own, rank)), "r"(word), "r"(cluster_address(barrier, rank))
+               : "memory");
+}
+RK_INLINE void store_to_block(int rank, const void* own, uint2 words, ByteBarrier* barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.u32 [%0], {%1,%2}, [%3];"
+               :
+               : "r"(cluster_address(own, rank)), "r"(words.x), "r"(words.y), "r"(cluster_address(barrier, rank))
                : "memory");
 }

@@ -16,7 +16,7 @@ cdef class Repeat:
 
     cdef object prepared, key, ordinal, dtype, flag_dtype, x_shape, h_shape, c_shape
     cdef tuple y_layout, h_layout, c_layout, weight_shapes
-    cdef object tensor_type, parameter_type, empty, current_device, current_stream, allocate, free
+    cdef object tensor_type, parameter_type, is_grad_enabled, empty, current_device, current_stream, allocate, free
     cdef GetContext get_context
     cdef uintptr_t context
     cdef bint has_cell
@@ -32,16 +32,18 @@ cdef class Repeat:
         # This is how torch.compile's code allocates, on the current device: it spares the dispatcher.
         self.tensor_type, self.empty = torch.Tensor, torch._C._dynamo.guards._empty_strided_cuda
         self.weight_shapes, self.parameter_type = shapes, torch.nn.Parameter
+        self.is_grad_enabled = torch.is_grad_enabled
         self.current_device = torch._C._cuda_getDevice
         self.current_stream = torch._C._cuda_getCurrentRawStream
         self.allocate = torch._C._cuda_cudaCachingAllocator_raw_alloc
         self.free = torch._C._cuda_cudaCachingAllocator_raw_delete
 
-    def step(self, x, state):
+    def quick(self, x, state, weights=None, threads=None):
         """As `run`, with the state as users have it: h, or (h, c)."""
         if self.has_cell:
-            return self.run(x, state) if state is None or type(state) is tuple and len(state) == 2 else None
-        result = self.run(x, None if state is None else (state,))
+            is_pair = type(state) is tuple and len(state) == 2
+            return self.run(x, state, None, None, weights) if state is None or is_pair else None
+        result = self.run(x, None if state is None else (state,), None, None, weights)
         return None if result is None else (result[0], result[1][0])
 
     cpdef tuple run(self, x, tuple state, resets=None, lengths=None, weights=None):
@@ -92,11 +94,14 @@ cdef class Repeat:
             return None
         cdef list found = []
         cdef Py_ssize_t index
+        cdef bint tracked = self.is_grad_enabled()
         for index, weight in enumerate(weights):
             if type(weight) is not self.parameter_type and type(weight) is not self.tensor_type:
                 return None
+            if tracked and weight.requires_grad:
+                return None
             address = self.dense_address(weight, self.dtype)
-            if address is None or <uintptr_t>address % 16 or weight.shape != self.weight_shapes[index]:
+            if address is None or weight.shape != self.weight_shapes[index]:
                 return None
             found.append(address)
         found.append(0)

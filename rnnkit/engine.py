@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
@@ -28,10 +28,34 @@ class Plan:
         )
 
 
+class Dropout(NamedTuple):
+    probability: float  # of each output of every layer but the last
+    key: int  # 64 bits that decide the mask
+
+
+class Derivatives(NamedTuple):
+    """New arrays, in the library and on the device of the call's x."""
+
+    x: Array | None
+    state: list[Array]  # each [layers * directions, batch, width], or as the call's state
+    weights: list[Array] | None  # in state-dict order
+
+
+class Recording(Protocol):
+    """Takes the results' checked gradients, None for zeros, and whether those of x and the weights are wanted."""
+
+    def __call__(
+        self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
+    ) -> Derivatives: ...
+
+
 class Engine(Protocol):
     """Runs one network. Making one is cheap: weights are packed or uploaded at the first call. Calls may overlap."""
 
     def forward(self, call: Call) -> Result: ...
+
+    def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
+        """`forward` with dropout. Of what the caller or `load` can change, the recording reads only `call.weights`."""
 
     def quick_step(self, x: Any, state: Any) -> tuple[Any, Any] | None:
         """`Layer.step`'s result if the unchecked arguments are already in the engine's own form, else None."""
@@ -48,35 +72,6 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Release what the engine holds. A later call acquires it again."""
-
-
-class Dropout(NamedTuple):
-    probability: float  # of each output of every layer but the last
-    key: int  # 64 bits that decide the mask
-
-
-class Derivatives(NamedTuple):
-    """New arrays, in the library and on the device of the call's x."""
-
-    x: Array | None
-    state: list[Array]  # each [layers * directions, batch, width]
-    weights: list[Array] | None  # in state-dict order
-
-
-class Recording(Protocol):
-    """Takes the results' checked gradients, None for zeros, and whether those of x and the weights are wanted."""
-
-    def __call__(
-        self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
-    ) -> Derivatives: ...
-
-
-@runtime_checkable
-class Recorder(Protocol):
-    """An engine that can also find gradients."""
-
-    def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
-        """`forward` with dropout. Of what the caller or `load` can change, the recording reads only `call.weights`."""
 
 
 def engine_for(network: Network) -> Engine:

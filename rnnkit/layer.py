@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rnnkit import checks, default_state, parameters
 from rnnkit.call import Call, Result, sequence_call, step_call
 from rnnkit.default_state import DefaultState
-from rnnkit.engine import Plan, Recorder, engine_for
+from rnnkit.engine import Plan, engine_for
 from rnnkit.network import Config, Network, Shapes, StageLayout, Weights, suffix
 from rnnkit.options import COMMON_DEFAULTS
 from rnnkit.ragged import Ragged
@@ -115,11 +115,6 @@ class Layer(ABC):
         `backward(dy=None, dstate=None, dcells=None, wrt=("x", "state", "params"))` takes the results' gradients and
         returns those of the arguments and parameters. With `training`, dropout applies, from a new mask unless seeded.
         """
-        if not isinstance(self._engine, Recorder):
-            raise NotImplementedError(
-                f"vjp: expected a layer on the CPU, as gradients run on the CPU only, got one on "
-                f'{self._config.device}; see net.to("cpu")'
-            )
         call = self._sequence_call(x, state, lengths, resets, return_cells)
         result, recording = self._engine.record(call, dropout_of(self._config, training, seed))
         return _public_result(x, result), Backward(self._network, x, call, recording)

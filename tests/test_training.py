@@ -238,12 +238,6 @@ def test_bad_options_are_refused(options, error, message):
         make("gru").vjp(normal(4, 3, 5), **options)
 
 
-def test_a_gpu_layer_says_that_gradients_run_on_the_cpu():
-    pytest.importorskip("cuda.bindings")
-    with pytest.raises(NotImplementedError, match="gradients run on the CPU only, got one on cuda"):
-        make("lstm", device="cuda").vjp(normal(4, 3, 5))
-
-
 def test_a_signal_stops_a_long_backward_which_then_still_works():
     run_script("""
         import signal, numpy as np, rnnkit as rk

@@ -1,14 +1,16 @@
 """What the GPU engine asks of each way to run a network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, Self
 
+from rnnkit.arrays import Array
 from rnnkit.batch import Batch, Layout
 from rnnkit.call import Call
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.memory import Memory
+from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.queue import Queue
-from rnnkit.engine import Plan
+from rnnkit.engine import Dropout, Plan
 from rnnkit.network import Network
 
 
@@ -50,16 +52,33 @@ class Prepared(NamedTuple):
     workspace_size: int
 
 
+class Tape(Protocol):
+    """What a recorded call has kept."""
+
+    @property
+    def memory(self) -> Array:
+        """From the queue of that call."""
+
+    def backward(self, queue: Queue, gradients: Pointers, weights: Sequence[Array] | None, targets: Addresses) -> None:
+        """Queue the gradients of x, h0 and c0 from those of the results, and the parameters' unless `targets` is empty.
+
+        That of x may be left out too. `weights` are the call's.
+        """
+
+
 class Backend(Protocol):
     """Making one is cheap and needs no GPU. Its other methods may be called from several threads at once."""
 
-    def refusal(self, call: Call, device: Device) -> str | None:
+    def refusal(self, call: Call, device: Device, trains: bool = False) -> str | None:
         """Why it cannot serve this call, in words that follow "it", or None if it can."""
 
     def plan(self, call: Call, device: Device) -> Plan: ...
 
     def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
         """Queue a call that has at least one sequence and one row, inside `with queue`."""
+
+    def record(self, call: Call, queue: Queue, pointers: Pointers, dropout: Dropout) -> Tape:
+        """As `run`, for training."""
 
     def prepared(self, key: BatchKey) -> Prepared | None:
         """That call for a batch that has run before, if it is at hand. With None, the call goes through `run`."""

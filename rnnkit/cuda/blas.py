@@ -1,5 +1,7 @@
 """The "blas" backend: for each stage of each step, one cuBLAS product and one kernel. It serves every layer."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rnnkit.batch import Batch
@@ -35,39 +37,85 @@ class Stacked:
             cu.cuMemcpyDtoDAsync(target + start, source, size, stream)
 
 
+class _Kernels(NamedTuple):
+    begin: Kernel
+    finish: Kernel
+    stages: list[Kernel]
+
+
 class BlasLoop:
     def __init__(self, device: Device, network: Network) -> None:
-        config, macros, self._shapes = network.config, layer_macros(network), Shape.of_stages(network)
-        self._begin, self._finish, *self._stage_kernels = (
-            Kernel(kernel.function(device, "gates.cu", name, **macros), f"{LAYER_FIELDS}4Pi0P", _THREADS)
-            for name in ("begin", "finish", "first_stage", "last_stage")[: 2 + len(self._shapes)]
-        )
+        config = network.config
+        self._device, self._network, self._shapes = device, network, Shape.of_stages(network)
         self.forms = [Stacked(network)]
-        self._multiply = cublas.handle(device).multiply(config.dtype, arithmetic_dtype(config), config.tf32)
+        handle, types = cublas.handle(device), (config.dtype, arithmetic_dtype(config), config.tf32)
+        self._multiply, self._multiply_back = handle.multiply(*types), handle.multiply(*types, (False, False))
         self._directions, self._hidden_size = config.directions, config.hidden_size
         self._real_size = DTYPES[arithmetic_dtype(config)].size
+        self._loaded: dict[tuple[str, bool], _Kernels] = {}
 
-    def steps(self, batch: Batch) -> Steps:
+    def steps(self, batch: Batch, records: bool = False) -> Steps:
         size, counts, (form,) = batch.size, _running(batch), self.forms
-        state_bytes = memory.aligned(self._directions * size * self._hidden_size * self._real_size)
-        everyone = self._grid(size, self._hidden_size)
-        stages = list(zip(self._stage_kernels, form.starts, self._shapes, strict=True))
+        begin, finish, kernels = self._kernels("gates.cu", records)
+        stages, everyone = (
+            list(zip(kernels, form.starts, self._shapes, strict=True)),
+            self._grid(size, self._hidden_size),
+        )
+        state_bytes = self._state_bytes(size)
 
         def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
             operands, h, carry, products = (scratch + i * state_bytes for i in range(4))
             fields, weights = (*layer, products, operands, h, carry), ready.recurrent[form]
-            self._begin.launch(stream, everyone, *fields, 0)
+            begin.launch(stream, everyone, *fields, 0)
             for step, running in enumerate(counts):
                 for stage_kernel, start, (gates, units, depth, _) in stages:
                     sizes = (running, gates * units, depth, depth, depth, gates * units, False, self._directions, size)
                     self._multiply(stream, workspace, operands, weights + start, products, *sizes)
                     stage_kernel.launch(stream, self._grid(running, units), *fields, step)
-            self._finish.launch(stream, everyone, *fields, 0)
+            finish.launch(stream, everyone, *fields, 0)
+
+        return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
+
+    def steps_back(self, batch: Batch) -> Steps:
+        size, counts, (form,) = batch.size, _running(batch), self.forms
+        begin, finish, kernels = self._kernels("gate_gradients.cu", False)
+        stages, everyone = (
+            list(zip(kernels, form.starts, self._shapes, strict=True)),
+            self._grid(size, self._hidden_size),
+        )
+        state_bytes = self._state_bytes(size)
+
+        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
+            products, h, carry, operands = (scratch + i * state_bytes for i in range(4))
+            fields, weights, before = (*layer, products, operands, h, carry), ready.recurrent[form], size
+            begin.launch(stream, everyone, *fields, 0)
+            for step, running in enumerate(counts):
+                for stage_kernel, start, (gates, units, depth, _) in reversed(stages):
+                    # Sequences that have just ended still take their last product.
+                    stage_kernel.launch(stream, self._grid(before, units), *fields, step)
+                    sizes = (running, depth, gates * units, gates * units, depth, depth, False, self._directions, size)
+                    self._multiply_back(stream, workspace, operands, weights + start, products, *sizes)
+                before = running
+            kernels[-1].launch(stream, self._grid(before, self._shapes[-1].units), *fields, len(counts))
+            finish.launch(stream, everyone, *fields, 0)
 
         return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
 
     def shortcut(self, stack: Stack, batch: Batch) -> None:
         return None
+
+    def _kernels(self, file: str, records: bool) -> _Kernels:
+        if (file, records) not in self._loaded:
+            macros = layer_macros(self._network, records)
+            begin, finish, *stages = (
+                Kernel(kernel.function(self._device, file, name, **macros), f"{LAYER_FIELDS}4Pi0P", _THREADS)
+                for name in ("begin", "finish", "first_stage", "last_stage")[: 2 + len(self._shapes)]
+            )
+            self._loaded[file, records] = _Kernels(begin, finish, stages)
+        return self._loaded[file, records]
+
+    def _state_bytes(self, sequences: int) -> int:
+        return memory.aligned(self._directions * sequences * self._hidden_size * self._real_size)
 
     def _grid(self, sequences: int, units: int) -> tuple[int, int, int]:
         return -(-sequences * units // _THREADS), self._directions, 1

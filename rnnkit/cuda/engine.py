@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from rnnkit._native.repeat import Repeat
 from rnnkit.arrays import Array
@@ -17,7 +17,8 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused.backend import FusedBackend
 from rnnkit.cuda.queue import Queue, TorchQueue, queue_for
-from rnnkit.engine import Plan
+from rnnkit.cuda.training.recording import CudaRecording
+from rnnkit.engine import Dropout, Plan, Recording
 from rnnkit.network import Network
 
 # "auto" takes the first that can serve a call, unless the batch is too large for the fused kernel to be quickest.
@@ -26,6 +27,8 @@ BACKENDS: dict[str, Callable[[Network], Backend]] = {
     "cudnn": CudnnBackend,
     "blas": BlasBackend,
 }
+
+Quick: TypeAlias = Callable[..., tuple[Any, Any] | None]
 
 
 class _Last(NamedTuple):
@@ -44,7 +47,8 @@ class CudaEngine:
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call
         self._shapes, self._last = tuple(network.shapes.values()), _Last()
-        self.quick_step: Callable[[Any, Any], tuple[Any, Any] | None] = _no_quick_step
+        self.quick_step: Quick = _not_yet
+        self.quick_call: Quick = _not_yet
 
     @property
     def cudnn_cache(self) -> CudnnRNNCache:
@@ -62,13 +66,19 @@ class CudaEngine:
             return Result(*done, None)
         with self._queue(call.x) as queue:
             backend = self._backend(call, queue.device)
-            result = self._run(backend, call, queue)
+            result, pointers = self._arrays(call, queue)
+            if batch.rows:
+                backend.run(call, queue, pointers)
             if repeat is None and isinstance(queue, TorchQueue) and not call.return_cells:
                 self._last = _Last(form, self._repeat(backend, call, result, queue) if form == last.form else None)
-            return result
+            return _finished(result, queue)
 
-    def quick_call(self, x: Any, state: Any, weights: Any = None, threads: int | None = None) -> tuple[Any, Any] | None:
-        return None  # `forward` finds a repeated call by itself
+    def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
+        with self._queue(call.x) as queue:
+            backend = self._backend(call, queue.device, trains=True)
+            result, pointers = self._arrays(call, queue)
+            tape = backend.record(call, queue, pointers, dropout) if call.batch.rows else None
+            return _finished(result, queue), CudaRecording(self._config, self._shapes, call, queue, tape)
 
     def plan(self, call: Call) -> Plan:
         with self._queue(call.x) as queue:
@@ -79,7 +89,7 @@ class CudaEngine:
             backend.load(network)
 
     def close(self) -> None:
-        self._last, self.quick_step = _Last(), _no_quick_step
+        self._last, self.quick_step, self.quick_call = _Last(), _not_yet, _not_yet
         for backend in self._backends.values():
             backend.close()
 
@@ -91,16 +101,17 @@ class CudaEngine:
             raise ValueError(f"x: expected an array on cuda:{self._ordinal}, like the layer, got one on {queue.device}")
         return queue
 
-    def _backend(self, call: Call, device: Device) -> Backend:
-        able = ((name, each) for name, each in self._allowed if each.refusal(call, device) is None)
+    def _backend(self, call: Call, device: Device, trains: bool = False) -> Backend:
+        able = ((name, each) for name, each in self._allowed if each.refusal(call, device, trains) is None)
         for _, backend in able:
             if isinstance(backend, FusedBackend) and len(self._allowed) > 1:
                 return auto.quicker(self._config, call.batch, device, backend, able)
             return backend
-        reasons = "; ".join(f"{name!r} {backend.refusal(call, device)}" for name, backend in self._allowed)
+        reasons = "; ".join(f"{name!r} {backend.refusal(call, device, trains)}" for name, backend in self._allowed)
         raise ValueError(f"backend: expected one that can serve this call, but {reasons}")
 
-    def _run(self, backend: Backend, call: Call, queue: Queue) -> Result:
+    def _arrays(self, call: Call, queue: Queue) -> tuple[Result, Pointers]:
+        """The results are still to be written, and passed through `_finished`."""
         config, dtype, lead = self._config, self._config.dtype, tuple(call.x.shape[:-1])
         x = queue.read("x", call.x, dtype)
         resets = 0 if call.resets is None else queue.read("resets", call.resets, "bool", alignment=1)
@@ -114,23 +125,27 @@ class CudaEngine:
             state.append(array)
             if call.state is not None:
                 initial[part] = queue.read("state", call.state[part], dtype)
-        if call.batch.rows:
-            backend.run(
-                call, queue, Pointers(x, initial[0], initial[1], resets, y_pointer, final[0], final[1], cells_pointer)
-            )
-        else:
+        if not call.batch.rows:
             for part, width in enumerate(config.state_widths):
                 queue.fill(final[part], initial[part], math.prod(call.state_lead) * width * DTYPES[dtype].size)
-        return Result(queue.result(y), tuple(map(queue.result, state)), None if cells is None else queue.result(cells))
+        pointers = Pointers(x, initial[0], initial[1], resets, y_pointer, final[0], final[1], cells_pointer)
+        return Result(y, tuple(state), cells), pointers
 
     def _repeat(self, backend: Backend, call: Call, result: Result, queue: Queue) -> Repeat:
         context = (driver.address("cuCtxGetCurrent"), int(queue.device.context))
         repeat = Repeat(backend, BatchKey.of(call.batch), *context, call.x, result.y, result.state, self._shapes)
-        is_step = call.batch.all_equal and call.x.ndim == len(call.state_lead)  # sequences have one axis more
-        if is_step and call.resets is None:
-            self.quick_step = repeat.step
+        if call.batch.all_equal and call.resets is None:
+            if call.x.ndim == len(call.state_lead):  # sequences have one axis more
+                self.quick_step = repeat.quick
+            elif (call.batch.layout == "batch_major") == (self._config.batch_first and call.x.ndim == 3):
+                self.quick_call = repeat.quick
         return repeat
 
 
-def _no_quick_step(x: Any, state: Any) -> None:
+def _finished(result: Result, queue: Queue) -> Result:
+    y, state, cells = result
+    return Result(queue.result(y), tuple(map(queue.result, state)), None if cells is None else queue.result(cells))
+
+
+def _not_yet(x: Any, state: Any, weights: Any = None, threads: int | None = None) -> None:
     return None

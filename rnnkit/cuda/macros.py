@@ -3,13 +3,14 @@
 import math
 
 from rnnkit.activations import Activation
+from rnnkit.cuda.columns import Columns
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.input_product import ALIGNMENT
 from rnnkit.cuda.memory import aligned
 from rnnkit.cuda.sequences import BATCH_FIELDS
 from rnnkit.network import CellOptions, Config, Network
 
-LAYER_FIELDS = f"{BATCH_FIELDS}9P"
+LAYER_FIELDS = f"{BATCH_FIELDS}11P"
 MAX_GATES, MAX_CONSTANTS = 4, 3  # as in include/cells.h
 
 
@@ -21,7 +22,7 @@ def input_gates(network: Network) -> int:
     return sum(stage.input.size for stage in network.layout if stage.input is not None)
 
 
-def layer_macros(network: Network) -> dict[str, object]:
+def layer_macros(network: Network, records: bool = False, may_be_packed: bool = True) -> dict[str, object]:
     """All layers of a network have the same."""
     config, stages = network.config, network.layout
     return {
@@ -37,6 +38,9 @@ def layer_macros(network: Network) -> dict[str, object]:
         "LAST_OPTIONS": _options_literal(config.cell_options[-1]),
         "SAME_OPTIONS": config.cell_options[0] == config.cell_options[-1],
         "INPUT_PITCH": aligned(config.directions * input_gates(network) * config.hidden_size, ALIGNMENT),
+        "RECORDS": records,
+        "MAY_BE_PACKED": may_be_packed,
+        **Columns.of(network).macros(),
     }
 
 

@@ -68,10 +68,15 @@ class Places:
         return [addresses[parameter] + offset for parameter, offset in self._layers[layer]]
 
 
+def sizes(network: Network) -> list[int]:
+    """Of the parameters, in bytes."""
+    return [math.prod(shape) * DTYPES[network.config.dtype].size for shape in network.shapes.values()]
+
+
 def upload(device: Device, network: Network) -> tuple[Memory, Addresses]:
     assert network.weights is not None
     dtype = network.config.dtype
-    *starts, size = memory.lay_out(*(math.prod(shape) * DTYPES[dtype].size for shape in network.shapes.values()))
+    *starts, size = memory.lay_out(*sizes(network))
     joined = np.zeros(size, np.uint8)
     for start, parameter in zip(starts, network.weights.values(), strict=True):
         encoded = dtypes.encode(parameter, dtype).reshape(-1).view(np.uint8)
@@ -86,9 +91,9 @@ def read(queue: Queue, network: Network, weights: Sequence[Array] | None) -> Add
         return ()
     if weights is None or len(weights) != len(network.shapes):
         raise ValueError(f"weights: expected {len(network.shapes)} arrays, got {weights and len(weights)}")
-    addresses = []
+    addresses, dtype = [], network.config.dtype
     for (key, shape), weight in zip(network.shapes.items(), weights, strict=True):
         if weight.shape != shape:
             raise ValueError(f"{key}: expected shape {shape}, got {tuple(weight.shape)}")
-        addresses.append(queue.read(key, weight, network.config.dtype))
+        addresses.append(queue.read(key, weight, dtype, alignment=DTYPES[dtype].size))
     return [*addresses, 0]

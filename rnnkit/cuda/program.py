@@ -113,5 +113,5 @@ class LoopProgram(Program):
         results, last = scratch + self._layers.scratch_bytes, self.stack.config.num_layers - 1
         for index in range(last + 1):
             # y can hold every layer's output: its product is complete before the next layer writes there.
-            arrays = (*self._states.of_layer(index, h0, c0, h, c), y, cells if index == last else 0)
+            arrays = (*self._states.of_layer(index, h0, c0, h, c), y, cells if index == last else 0, 0, 0)
             self._layers.run(stream, index, weights, scratch, batch, y if index else x, results, *arrays)

@@ -45,6 +45,10 @@ class Queue:
         finally:
             self.device.__exit__()
 
+    def again(self) -> "Queue":
+        """A queue of the same library and device, for later work on the stream that is current then."""
+        return Queue(self.device)
+
     def scope(self) -> "_Scope":
         """Memory handed out inside this `with` block can be reused after it."""
         return _Scope(self._held)
@@ -137,7 +141,10 @@ class HostQueue(Queue):
 
     def __init__(self, gpu: Device, template: Array) -> None:
         super().__init__(gpu)
-        self._template = template
+        self._template = arrays.to_library_of(template, np.empty(0))
+
+    def again(self) -> Queue:
+        return HostQueue(self.device, self._template)
 
     def result(self, array: Array) -> Array:
         host = arrays.to_library_of(self._template, np.asarray(array))
@@ -159,9 +166,12 @@ class _TorchBlock:
 class TorchQueue(Queue):
     __slots__ = ("_place", "_torch")
 
-    def __init__(self, gpu: Device, template: Array) -> None:
+    def __init__(self, gpu: Device, place: object) -> None:
         super().__init__(gpu, device.torch_stream(gpu.ordinal))
-        self._torch, self._place = sys.modules["torch"], template.device
+        self._torch, self._place = sys.modules["torch"], place
+
+    def again(self) -> Queue:
+        return TorchQueue(self.device, self._place)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Array, int]:
         tensor = self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._place)
@@ -192,6 +202,9 @@ class CupyQueue(Queue):
         self._cupy = sys.modules["cupy"]
         super().__init__(gpu, self._cupy.cuda.get_current_stream(gpu.ordinal).ptr)
 
+    def again(self) -> Queue:
+        return CupyQueue(self.device)
+
     def empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Array, int]:
         if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
             raise TypeError("x: CuPy holds bfloat16 results only once ml_dtypes is imported")
@@ -217,6 +230,6 @@ def queue_for(array: Array, ordinal: int | None = None) -> Queue:
         return HostQueue(device.get(ordinal), array)
     gpu = device.get(ordinal_of(array))
     if arrays.is_torch(array):
-        return TorchQueue(gpu, array)
+        return TorchQueue(gpu, array.device)
     cupy = sys.modules.get("cupy")
     return CupyQueue(gpu) if cupy is not None and isinstance(array, cupy.ndarray) else Queue(gpu)

@@ -11,7 +11,7 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.network import Config
 
-BATCH_FIELDS = "2P4i"
+BATCH_FIELDS = "3P4i"
 ROW_LIMIT = 2**31 - 1
 
 _SEQUENCE_BYTES = 16
@@ -22,6 +22,7 @@ _FILL_WARPS = 8
 class DeviceBatch(NamedTuple):
     table: int
     resets: int
+    step_offsets: int
     size: int
     steps: int
     sequence_stride: int
@@ -32,8 +33,10 @@ class Sequences:
     """The kernels that order a layer's sequences, longest first, and write the padding of its results."""
 
     def __init__(self, device: Device, config: Config) -> None:
-        sort = kernel.function(device, "lengths.cu", "sort_sequences", THREADS=_SORT_THREADS)
-        fill = kernel.function(device, "fill_padding.cu", "fill_padding", STORED=DTYPES[config.dtype].c_name)
+        sort = kernel.function(device, "lengths.cu", "sort_sequences", THREADS=_SORT_THREADS, MAY_BE_PACKED=False)
+        fill = kernel.function(
+            device, "fill_padding.cu", "fill_padding", STORED=DTYPES[config.dtype].c_name, MAY_BE_PACKED=False
+        )
         self.sort = Kernel(sort, f"{BATCH_FIELDS}P", _SORT_THREADS, shared=4 * _SORT_THREADS)
         self.fill = Kernel(fill, f"{BATCH_FIELDS}2P2i", 32 * _FILL_WARPS)
         self.device, self.widths = device, (config.output_size, config.directions * config.hidden_size)
@@ -49,20 +52,32 @@ class Table:
             order = (-batch.lengths).argsort(kind="stable")
             rows = np.zeros((batch.size, _SEQUENCE_BYTES // 4), np.int32)
             rows[:, 0], rows[:, 1], rows[:, 2] = batch.starts[order], batch.lengths[order], order
-            self._rows, padded = rows.tobytes(), batch.layout != "ragged" and rows[-1, 1] < batch.steps
+            self._rows, padded = (
+                rows.tobytes(),
+                batch.layout in ("time_major", "batch_major") and rows[-1, 1] < batch.steps,
+            )
+        self._step_offsets = 0  # where they start
+        if batch.step_offsets is not None:
+            self._step_offsets, self._rows = self.size, self._rows + batch.step_offsets.astype(np.int32).tobytes()
+            self.size = len(self._rows)
         self._fill_blocks = -(-batch.rows // _FILL_WARPS) if padded else 0
         sequence_stride = 1 if batch.layout == "time_major" else batch.steps
-        self._bare = DeviceBatch(0, 0, batch.size, batch.steps, sequence_stride, batch.step_stride)
+        self._bare = DeviceBatch(0, 0, 0, batch.size, batch.steps, sequence_stride, batch.step_stride)
 
     def write(self, stream: int, table: int, lengths: int, resets: int, y: int, cells: int) -> DeviceBatch:
         """Queue the table, and the padding of the results. `lengths` are those on the device, as float64."""
         if not (self.size or resets):
             return self._bare
-        sequences, batch = self._sequences, DeviceBatch(self.size and table, resets, *self._bare[2:])
+        sequences, step_offsets = self._sequences, self._step_offsets and table + self._step_offsets
+        batch = DeviceBatch(self.size and table, resets, step_offsets, *self._bare[3:])
         if lengths:
             sequences.sort.launch(stream, -(-batch.size // _SORT_THREADS), *batch, lengths)
         elif self._rows:
             copies.upload(sequences.device, stream, self._rows, table)
-        if self._fill_blocks:
-            sequences.fill.launch(stream, self._fill_blocks, *batch, y, cells, *sequences.widths)
+        self.fill_padding(stream, batch, y, cells, *sequences.widths)
         return batch
+
+    def fill_padding(self, stream: int, batch: DeviceBatch, one: int, other: int, width: int, other_width: int) -> None:
+        """That of two arrays [rows, width] in the layer's dtype. The other may be 0."""
+        if self._fill_blocks:
+            self._sequences.fill.launch(stream, self._fill_blocks, *batch, one, other, width, other_width)

@@ -35,7 +35,10 @@ class TimeLoop(Protocol):
     def forms(self) -> Sequence[Form]:
         """All that `steps` may ask for."""
 
-    def steps(self, batch: Batch) -> Steps: ...
+    def steps(self, batch: Batch, records: bool = False) -> Steps: ...
+
+    def steps_back(self, batch: Batch) -> Steps:
+        """They turn any loop's tape into deltas (cuda_src/stage_gradients.cuh)."""
 
     def shortcut(self, stack: "Stack", batch: Batch) -> "Program | None":
         """A quicker way to run this batch than an input product and a time loop for each layer, if it has one."""

@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from rnnkit.batch import Batch
 from rnnkit.call import Call
 from rnnkit.cuda import memory, parameters
-from rnnkit.cuda.backend import BatchKey, Pointers, Prepared
+from rnnkit.cuda.backend import BatchKey, Pointers, Prepared, Tape
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.program import LoopProgram
 from rnnkit.cuda.queue import Queue
 from rnnkit.cuda.sequences import ROW_LIMIT
 from rnnkit.cuda.stack import Stack, TimeLoop
+from rnnkit.cuda.training.program import Trainer, TrainingProgram
+from rnnkit.engine import Dropout
 from rnnkit.network import Network
 
 
@@ -22,12 +24,14 @@ class StackBackend(ABC):
         self._network, self._config = network, network.config
         self._stack: Stack | None = None
         self._latest: tuple[BatchKey, Prepared] | None = None
+        self._trainer: Trainer | None = None
+        self._latest_training: tuple[BatchKey, TrainingProgram] | None = None
         self._lock = threading.Lock()
 
     @abstractmethod
     def _make_loop(self, device: Device) -> TimeLoop: ...
 
-    def refusal(self, call: Call, device: Device) -> str | None:
+    def refusal(self, call: Call, device: Device, trains: bool = False) -> str | None:
         if self._config.dtype == "bfloat16" and device.capability < 80:
             return "needs compute capability 8.0 for bfloat16"
         return f"takes at most {ROW_LIMIT} rows" if call.batch.rows > ROW_LIMIT else None
@@ -46,17 +50,30 @@ class StackBackend(ABC):
             queue.stream, weights, queue.scratch(prepared.workspace_size), x, y, h0, h, c0, c, resets, lengths, cells
         )
 
+    def record(self, call: Call, queue: Queue, pointers: Pointers, dropout: Dropout) -> Tape:
+        key = BatchKey.of(call.batch)
+        with self._lock:
+            if self._latest_training is None or self._latest_training[0] != key:
+                self._trainer = self._trainer or Trainer(self._opened(queue.device))
+                self._latest_training = key, TrainingProgram(self._trainer, call.batch)
+            program = self._latest_training[1]
+        return program.record(queue, pointers, _device_lengths(queue, call.batch), call.weights, dropout)
+
     def prepared(self, key: BatchKey) -> Prepared | None:
         latest = self._latest
         return latest[1] if latest is not None and latest[0] == key else None
 
     def load(self, network: Network) -> None:
         with self._lock:
-            self._network, self._stack, self._latest = network, None, None
+            self._network = network
+            self._forget()
 
     def close(self) -> None:
         with self._lock:
-            self._stack = self._latest = None
+            self._forget()
+
+    def _forget(self) -> None:
+        self._stack = self._latest = self._trainer = self._latest_training = None
 
     def _opened(self, device: Device) -> Stack:
         if self._stack is None:

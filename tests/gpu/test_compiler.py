@@ -15,6 +15,11 @@ from tests.variants import make
 
 pytestmark = needs_library("nvrtc")
 ELF = b"\x7fELF"
+LAYERS = [
+    macros_of(make("lstm-everything", dtype="float64")),
+    macros_of(make("gru-reset-before-activations", device="cuda", dtype="bfloat16", reverse=True)),
+    macros_of(make("rnn", activation=["relu", "tanh"], bidirectional=True)),
+]
 # Macros that reach every branch of each file. The fused kernel's are in test_planner.py.
 KERNELS = {
     "arrange.cu": [
@@ -26,18 +31,19 @@ KERNELS = {
         for source, target in [("float16", "bfloat16"), ("bfloat16", "bool"), ("signed long long", "float16")]
     ]
     + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
+    "differences.cu": [{"STORED": name, "MOST_JOBS": 64} for name in ("double", "bfloat16")],
     "dot_products.cu": [{"STORED": "double"}, {"STORED": "bfloat16"}],
-    "fill_padding.cu": [{"STORED": "double"}, {"STORED": "float16"}],
+    "dropout.cu": [macros_of(make("gru", dtype="float64")), macros_of(make("rnn", device="cuda", dtype="float16"))],
+    "fill_padding.cu": [{"STORED": name, "MAY_BE_PACKED": False} for name in ("double", "float16")],
     "fragments.cu": [macros_of(make("lstm-projected")), macros_of(make("gru", device="cuda", dtype="bfloat16"))],
-    "gates.cu": [
-        macros_of(make("lstm-everything", dtype="float64")),
-        macros_of(make("gru-reset-before-activations", device="cuda", dtype="bfloat16", reverse=True)),
-        macros_of(make("rnn", activation=["relu", "tanh"], bidirectional=True)),
-    ],
-    "lengths.cu": [{"THREADS": 1024}],
+    "gate_gradients.cu": LAYERS,
+    "gates.cu": [*LAYERS, *(macros | {"RECORDS": True} for macros in LAYERS)],
+    "lengths.cu": [{"THREADS": 1024, "MAY_BE_PACKED": False}],
+    "split_product.cu": [{"MOST_JOBS": 6, "LEFT_TRANSPOSED": each} for each in (False, True)],
     "split_rows.cu": [{}],
     "split_weights.cu": [{"THREADS": 1024}],
     "step.cu": [macros_of(make("lstm-peepholes")), macros_of(make("gru", device="cuda", dtype="float16"))],
+    "sum_rows.cu": [{"SOURCE": a, "TARGET": b, "MOST_JOBS": 16} for a, b in [("float", "bfloat16"), ("double",) * 2]],
     "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
     "packing.cu": [{"WORD": word, "SMALL_TABLE": SMALL_TABLE} for word in (2, 16)],
     "padding_direct.cu": [

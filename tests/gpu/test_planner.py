@@ -6,8 +6,9 @@ import pytest
 from rnnkit.cuda import compiler
 from rnnkit.cuda.fused import planner
 from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, TILE, Limits
+from rnnkit.cuda.macros import layer_macros
 from rnnkit.cuda.parameters import Shape
-from tests.gpu.support import macros_of, needs_library
+from tests.gpu.support import needs_library
 from tests.variants import make
 
 CARDS = {  # H100, A100 and RTX 4090
@@ -75,11 +76,14 @@ def test_weights_that_fit_nowhere_get_no_layout():
     ("variant", "hidden", "dtype"),
     [("lstm-everything", 17, "float32"), ("gru-reset-before", 200, "bfloat16"), ("lstm", 650, "float16")],
 )
-def test_the_chosen_layouts_compile(card, variant, hidden, dtype, tmp_path, monkeypatch):
+@pytest.mark.parametrize("backwards", [False, True])
+def test_the_chosen_layouts_compile(card, backwards, variant, hidden, dtype, tmp_path, monkeypatch):
     monkeypatch.setenv("RNNKIT_CACHE_DIR", str(tmp_path))
     net = make(variant, 5, hidden, device="cuda", dtype=dtype, bidirectional=True)
     shapes = Shape.of_stages(net._network)
-    layouts = planner.choose_layouts(shapes, dtype == "float32", 2, CARDS[card])
+    layouts = planner.choose_layouts(shapes, dtype == "float32", 2, CARDS[card], backwards)
     assert layouts
-    for layout in layouts:
-        assert compiler.cubin("recurrence.cu", card, macros_of(net) | layout.macros()).startswith(b"\x7fELF")
+    file = "recurrence_gradients.cu" if backwards else "recurrence.cu"
+    for index, layout in enumerate(layouts):
+        macros = layer_macros(net._network, records=index == 0 and not backwards) | layout.macros()
+        assert compiler.cubin(file, card, macros).startswith(b"\x7fELF")

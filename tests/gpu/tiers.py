@@ -12,6 +12,7 @@ from rnnkit.cuda.fused.layout import Team
 from rnnkit.cuda.fused.tiling import lay_out
 from tests import variants
 from tests.agreement import assert_matches_reference, assert_same_results
+from tests.gpu.support import assert_gradients_match
 from tests.variants import normal, random_resets, random_state
 
 TEAMS = [
@@ -34,8 +35,8 @@ def force(monkeypatch, team, most_teams=None):
     if not can_run(team):
         pytest.skip("needs a larger GPU, or one with clusters")
 
-    def only(shapes, split, directions, limits):
-        return (lay_out(shapes, split, team, limits),)
+    def only(shapes, split, directions, limits, backwards):
+        return (lay_out(shapes, split, team._replace(cell_warps=8) if backwards else team, limits, backwards),)
 
     def among_few(layout, limits, sequences, directions, resident_teams, divide=planner.divide):
         return divide(layout, limits, sequences, directions, min(resident_teams, most_teams or resident_teams))
@@ -60,10 +61,22 @@ def check_many_tiles(monkeypatch, team, variant, dtype):
     assert np.isnan(np.asarray(y)).all()
 
 
+def check_gradients_of_many_tiles(monkeypatch, team, variant, dtype):
+    force(monkeypatch, team, most_teams=4)
+    net = variants.make(variant, 5, 37, dtype=dtype, bidirectional=True, device="cuda", backend="fused")
+    lengths = np.random.default_rng(0).integers(-1, 6, 85).clip(0)
+    arguments = normal(5, 85, 5), random_state(net, 85), lengths, random_resets(5, 85), variant.startswith("lstm")
+    assert_gradients_match(net, *arguments)
+    assert_gradients_match(net, normal(7, 1, 5))
+
+
 if __name__ == "__main__":
     stepped = variants.make("lstm", 5, 37, num_layers=2, device="cuda", backend="fused")
     assert_matches_reference(stepped, normal(1, 3, 5), random_state(stepped, 3))
     for team in TEAMS:
         if team.tier == sys.argv[1] and can_run(team):
             with pytest.MonkeyPatch.context() as monkeypatch:
-                check_many_tiles(monkeypatch, team, *[("lstm", "float32"), ("gru-paddle", "float16")][team.slots - 1])
+                variant, dtype = [("lstm", "float32"), ("gru-paddle", "float16")][team.slots - 1]
+                check_many_tiles(monkeypatch, team, variant, dtype)
+            with pytest.MonkeyPatch.context() as monkeypatch:
+                check_gradients_of_many_tiles(monkeypatch, team, variant, dtype)

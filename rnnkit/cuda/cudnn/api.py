@@ -32,6 +32,8 @@ _SIGNATURES = {
     "GetRNNTempSpaceSizes": "ppippp",
     "SetStream": "pp",
     "RNNForward": "ppipppppppppppzpzpzp",
+    "RNNBackwardData_v8": "ppppppppppppppppzpzpzp",
+    "RNNBackwardWeights_v8": "ppipppppppzpzpzp",
 }
 
 

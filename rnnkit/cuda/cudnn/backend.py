@@ -1,23 +1,33 @@
 """Runs a network through cudnnRNNForward, and makes up for what that lacks."""
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from rnnkit._native.packing import Packer
 from rnnkit.activations import SIGMOID, TANH
 from rnnkit.batch import Batch
 from rnnkit.call import Call
-from rnnkit.cuda.backend import BatchKey, Pointers, Prepared
+from rnnkit.cuda import parameters
+from rnnkit.cuda.backend import BatchKey, Pointers, Prepared, Tape
 from rnnkit.cuda.cudnn import api, packing
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
 from rnnkit.cuda.cudnn.handle import Entry
 from rnnkit.cuda.cudnn.packing import Segment
+from rnnkit.cuda.cudnn.training import CudnnTape
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.memory import Memory
+from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.queue import Queue
-from rnnkit.engine import Plan
+from rnnkit.engine import Dropout, Plan
 from rnnkit.network import Config, Network
+
+
+class _Weights(NamedTuple):
+    pointer: int
+    memory: Memory | None  # None if they are the call's
 
 
 class CudnnBackend:
@@ -29,9 +39,11 @@ class CudnnBackend:
         self._item_size = DTYPES[config.dtype].size
         self._variant_refusal = _variant_refusal(config)
 
-    def refusal(self, call: Call, device: Device) -> str | None:
-        if self._network.weights is None:
-            return "needs weights of the layer's own"
+    def refusal(self, call: Call, device: Device, trains: bool = False) -> str | None:
+        if trains and call.batch.steps > api.MAX_STEPS:
+            return f"trains on at most {api.MAX_STEPS} steps"
+        if call.batch.layout == "packed":
+            return "takes no packed rows"
         if call.resets is not None:
             return "has no resets"
         if call.batch.device_lengths is not None:
@@ -51,10 +63,11 @@ class CudnnBackend:
     def run(self, call: Call, queue: Queue, pointers: Pointers) -> None:
         network, batch = self._network, call.batch
         x, h0, c0, _, y, h, c, _ = pointers
+        given = parameters.read(queue, network, call.weights)
         if self._runs_apart(batch):
-            self._run_apart(queue, network, batch, pointers)
+            self._run_apart(queue, network, given, batch, pointers)
             return
-        weights = self.cache.weights(queue, self._rnn, network, self._parts)
+        weights = self._weights(queue, self._rnn, network, self._parts, given)
         if shape := self._shape_in_place(batch):
             prepared = self._forward(queue, self._rnn, shape, weights, None, x, y, h0, h, c0, c)
         else:
@@ -64,7 +77,13 @@ class CudnnBackend:
             if not segments or (segments[0].rows, segments[0].shape.size) != (batch.rows, batch.size):
                 return  # one call of cuDNN has not written all results
             shape, prepared = segments[0].shape, calls[0]
-        self.cache.keep_latest(self._rnn, shape, BatchKey.of(batch), network, prepared)
+        if weights.memory:
+            self.cache.keep_latest(self._rnn, shape, BatchKey.of(batch), network, prepared)
+
+    def record(self, call: Call, queue: Queue, pointers: Pointers, dropout: Dropout) -> Tape:
+        tape = CudnnTape(self.cache, self._network, queue, call, dropout)
+        tape.record(queue, pointers, call.weights)
+        return tape
 
     def prepared(self, key: BatchKey) -> Prepared | None:
         return self.cache.latest(key, self._network)
@@ -86,7 +105,7 @@ class CudnnBackend:
     def _part(self, layer: int) -> Rnn:
         return self._rnn._replace(input_size=self._config.layer_input_size(layer), layers=1, directions=1)
 
-    def _run_apart(self, queue: Queue, network: Network, batch: Batch, pointers: Pointers) -> None:
+    def _run_apart(self, queue: Queue, network: Network, given: Addresses, batch: Batch, pointers: Pointers) -> None:
         segments = packing.segments(batch, reverse=False), packing.segments(batch, reverse=True)
         self._prefill(queue, batch, segments[0], pointers)
         h_bytes, c_bytes = self._rnn.h_size * self._item_size, self._rnn.hidden_size * self._item_size
@@ -99,21 +118,20 @@ class CudnnBackend:
                 c0, c = (start and start + part * batch.size * c_bytes for start in (pointers.c0, pointers.c))
                 own = Pointers(below, h0, c0, 0, above + direction * h_bytes, h, c, 0)
                 self._run_packed(
-                    queue, rnn, self.cache.weights(queue, rnn, network, (part,)), batch, segments[direction], own
+                    queue, rnn, self._weights(queue, rnn, network, (part,), given), batch, segments[direction], own
                 )
             below = above
 
     def _prefill(self, queue: Queue, batch: Batch, segments: list[Segment], pointers: Pointers) -> None:
-        """Write what cuDNN will not: y's padding, and the final state of empty sequences."""
-        if sum([segment.rows for segment in segments]) < batch.rows:
-            queue.zero(pointers.y, batch.rows * self._config.output_size * self._item_size)
-        if not segments or segments[0].shape.size < batch.size:
-            states = zip((pointers.h0, pointers.c0), (pointers.h, pointers.c), self._config.state_widths, strict=False)
-            for initial, final, width in states:
-                queue.fill(final, initial, len(self._parts) * batch.size * width * self._item_size)
+        _, h0, c0, _, y, h, c, _ = pointers
+        packing.prefill(queue, self._config, batch, segments, self._config.output_size, y, (h0, c0), (h, c))
+
+    def _weights(self, queue: Queue, rnn: Rnn, network: Network, parts: Sequence[int], given: Addresses) -> _Weights:
+        space, own = self.cache.weights(queue, rnn, network, parts)
+        return _Weights(own.pointer if own else space.borrow(queue, given), own)
 
     def _run_packed(
-        self, queue: Queue, rnn: Rnn, weights: Memory, batch: Batch, segments: list[Segment], at: Pointers
+        self, queue: Queue, rnn: Rnn, weights: _Weights, batch: Batch, segments: list[Segment], at: Pointers
     ) -> list[Prepared]:
         sizes = (rnn.input_size, rnn.h_size, rnn.hidden_size, rnn.directions * rnn.h_size)
         widths, y_pitch = tuple([size * self._item_size for size in sizes]), self._config.output_size * self._item_size
@@ -127,7 +145,7 @@ class CudnnBackend:
         return calls
 
     def _forward(
-        self, queue: Queue, rnn: Rnn, shape: Shape, weights: Memory, packer: Packer | None, *arrays: int
+        self, queue: Queue, rnn: Rnn, shape: Shape, weights: _Weights, packer: Packer | None, *arrays: int
     ) -> Prepared:
         """Queue one call of cuDNN. `arrays` are x, y, h0, h, c0 and c, in packed order unless there is a packer."""
         entry = self.cache.entry(queue.device, rnn, shape)
@@ -140,13 +158,13 @@ class CudnnBackend:
 
 
 def _queue_entry(
-    queue: Queue, entry: Entry, weights: Memory, packer: Packer | None, arrays: tuple[int, ...]
+    queue: Queue, entry: Entry, weights: _Weights, packer: Packer | None, arrays: tuple[int, ...]
 ) -> Prepared:
     if packer is None:
-        prepared = Prepared(entry.forward, weights, entry.workspace_size)
+        prepared = Prepared(entry.forward, weights.memory, entry.workspace_size)
     else:
         run = functools.partial(packer.run, entry.forward)
-        prepared = Prepared(run, weights, packer.workspace_size + entry.workspace_size)
+        prepared = Prepared(run, weights.memory, packer.workspace_size + entry.workspace_size)
     prepared.run(queue.stream, weights.pointer, queue.scratch(prepared.workspace_size), *arrays)
     return prepared
 

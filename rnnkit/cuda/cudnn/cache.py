@@ -3,13 +3,14 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from rnnkit import checks
 from rnnkit.cuda.backend import BatchKey, Prepared
-from rnnkit.cuda.cudnn import algorithms, api, weights
+from rnnkit.cuda.cudnn import algorithms, api
 from rnnkit.cuda.cudnn.descriptors import Algorithm, Rnn, Shape
-from rnnkit.cuda.cudnn.handle import Entry, Handle
+from rnnkit.cuda.cudnn.handle import Entry, Handle, TrainingEntry
+from rnnkit.cuda.cudnn.weights import WeightSpace
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.queue import Queue
@@ -27,9 +28,9 @@ class CudnnRNNCache:
     def __init__(self, max_entries: int = 16) -> None:
         self._lock = threading.RLock()
         self._handle: Handle | None = None
-        self._entries: OrderedDict[tuple[Rnn, Shape], Entry] = OrderedDict()
+        self._entries: OrderedDict[tuple[Rnn, Shape, bool], Entry | TrainingEntry] = OrderedDict()
         self._network: Network | None = None
-        self._weights: dict[Sequence[int], Memory] = {}  # of that network
+        self._weights: dict[Sequence[int], tuple[WeightSpace, Memory | None]] = {}  # of that network
         self._latest: tuple[BatchKey, Network, Prepared] | None = None  # of the most recently used entry
         self._hits = self._misses = self._evictions = 0
         self.max_entries = max_entries
@@ -46,36 +47,43 @@ class CudnnRNNCache:
 
     def entry(self, device: Device, rnn: Rnn, shape: Shape) -> Entry:
         """The entry with the best algorithm that cuDNN accepts. The device's context must be current."""
-        key = (rnn, shape)
         with self._lock:
-            self._latest = None
-            entry = self._entries.get(key)
-            if entry is not None:
-                self._hits += 1
-                self._entries.move_to_end(key)
-                return entry
-            self._misses += 1
-            return self._add(device, rnn, shape, algorithms.candidates(rnn, shape, device))
+            return self._find((rnn, shape, False)) or self._add(
+                device, rnn, shape, algorithms.candidates(rnn, shape, device)
+            )
+
+    def training_entry(self, device: Device, rnn: Rnn, shape: Shape) -> TrainingEntry:
+        """With the plain algorithm: another might be refused only going backwards, when it is too late to change."""
+        key = (rnn, shape, True)
+        with self._lock:
+            entry: TrainingEntry | None = self._find(key)
+            if entry is None:
+                entry = self._entries[key] = TrainingEntry(self._open(device), rnn, Algorithm.STANDARD, shape)
+                self._evict()
+            return entry
 
     def fall_back(self, device: Device, rnn: Rnn, shape: Shape) -> Entry:
         """Replace an entry whose algorithm cuDNN refused only when it came to run it."""
         with self._lock:
             return self._add(device, rnn, shape, [Algorithm.STANDARD])
 
-    def weights(self, queue: Queue, rnn: Rnn, network: Network, parts: Sequence[int]) -> Memory:
-        """These parts of `network` as `rnn` takes them. Any other network's weights are dropped."""
+    def weights(
+        self, queue: Queue, rnn: Rnn, network: Network, parts: Sequence[int]
+    ) -> tuple[WeightSpace, Memory | None]:
+        """How `rnn` takes these parts of `network`, and those if it has weights. Any other network's are dropped."""
         with self._lock:
             if network is not self._network:
                 self._network, self._weights = network, {}
             if parts not in self._weights:
-                self._weights[parts] = weights.upload(queue, self._open(queue.device), rnn, network, parts)
+                space = WeightSpace(queue, self._open(queue.device), rnn, network, parts)
+                self._weights[parts] = space, None if network.weights is None else space.upload(queue.device, network)
             return self._weights[parts]
 
     def keep_latest(self, rnn: Rnn, shape: Shape, batch: BatchKey, network: Network, prepared: Prepared) -> None:
         """Let `latest` give the call that has just run, until another entry is used."""
         with self._lock:
-            if (rnn, shape) in self._entries:
-                self._entries.move_to_end((rnn, shape))
+            if (rnn, shape, False) in self._entries:
+                self._entries.move_to_end((rnn, shape, False))
                 self._latest = (batch, network, prepared)
 
     def latest(self, batch: BatchKey, network: Network) -> Prepared | None:
@@ -89,6 +97,16 @@ class CudnnRNNCache:
         with self._lock:
             self._network, self._weights, self._latest = None, {}, None
 
+    def _find(self, key: tuple[Rnn, Shape, bool]) -> Any:
+        """The entry for inference or for training, as the key's last item says, or None."""
+        self._latest = None
+        if key not in self._entries:
+            self._misses += 1
+            return None
+        self._hits += 1
+        self._entries.move_to_end(key)
+        return self._entries[key]
+
     def _open(self, device: Device) -> Handle:
         self._handle = self._handle or Handle(device)
         return self._handle
@@ -100,7 +118,7 @@ class CudnnRNNCache:
             if len(candidates) == 1:
                 raise
             return self._add(device, rnn, shape, candidates[1:])
-        self._entries[rnn, shape] = entry
+        self._entries[rnn, shape, False] = entry
         self._evict()
         return entry
 

@@ -10,7 +10,10 @@ from rnnkit.cuda import copies, kernel
 from rnnkit.cuda.cudnn.api import MAX_STEPS
 from rnnkit.cuda.cudnn.descriptors import Shape
 from rnnkit.cuda.device import Device
+from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.queue import Queue
+from rnnkit.network import Config
 
 _THREADS = 256
 SMALL_TABLE = 3584  # bytes that travel with the launch, which spares an upload
@@ -40,6 +43,25 @@ def shape_in_place(batch: Batch) -> Shape | None:
     if in_order and batch.steps <= MAX_STEPS and (batch.lengths is None or batch.lengths.min() == batch.steps):
         return Shape(batch.size, batch.steps)
     return None
+
+
+def prefill(
+    queue: Queue,
+    config: Config,
+    batch: Batch,
+    segments: list[Segment],
+    width: int,
+    rows: int,
+    given: tuple[int, int],
+    states: tuple[int, int],
+) -> None:
+    """Write what cuDNN will not: the padding of `rows`, and the `states` of empty sequences, which are as `given`."""
+    item_size = DTYPES[config.dtype].size
+    if sum([segment.rows for segment in segments]) < batch.rows:
+        queue.zero(rows, batch.rows * width * item_size)
+    if not segments or segments[0].shape.size < batch.size:
+        for source, target, units in zip(given, states, config.state_widths, strict=False):
+            queue.fill(target, source, config.num_layers * config.directions * batch.size * units * item_size)
 
 
 class Kernels(NamedTuple):

@@ -4,6 +4,7 @@ import functools
 
 from rnnkit.batch import Batch
 from rnnkit.call import Call
+from rnnkit.cuda.blas import BlasLoop
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.fused import costs, planner, step
@@ -22,8 +23,11 @@ from rnnkit.network import Network
 
 class FusedLoop:
     def __init__(self, device: Device, network: Network, kernels: Kernels) -> None:
-        self._kernels, self._directions = kernels, network.config.directions
-        self.forms = [Fragments(device, network, loaded.layout) for loaded in kernels.loaded]
+        """`kernels` are those of a plain call. All that go forwards have their layouts."""
+        self._device, self._network = device, network
+        self._variants: dict[tuple[bool, ...], Kernels] = {}
+        self._forms: dict[Layout, Fragments] = {}
+        self.forms = [self._form(loaded.layout) for loaded in kernels.loaded]
         self._most_in_step = step.most_sequences(network)
         self._step_kernel = step.step_kernel(device, network) if self._most_in_step else None
 
@@ -32,16 +36,40 @@ class FusedLoop:
             return step.StepProgram(stack, batch, self._step_kernel)
         return None
 
-    def steps(self, batch: Batch) -> Steps:
-        chosen, (tile_width, tiles, teams, together, _) = self._kernels.choose(batch, self._directions)
-        (layout, kernel, _), form = self._kernels.loaded[chosen], self.forms[chosen]
-        grid, mail_bytes = (teams * layout.team.blocks, together, 1), self._directions * tiles * layout.mail_bytes
+    def steps(self, batch: Batch, records: bool = False) -> Steps:
+        return self._steps(self._kernels(False, records, batch.layout == "packed"), batch)
+
+    def steps_back(self, batch: Batch) -> Steps:
+        kernels = self._kernels(True, False, batch.layout == "packed")
+        return self._steps(kernels, batch) if kernels.loaded else self._blas.steps_back(batch)
+
+    def _kernels(self, *variant: bool) -> Kernels:
+        if variant not in self._variants:
+            self._variants[variant] = _chosen_kernels(self._device, self._network, *variant)
+        return self._variants[variant]
+
+    def _form(self, layout: Layout) -> Fragments:
+        if layout not in self._forms:
+            self._forms[layout] = Fragments(self._device, self._network, layout)
+        return self._forms[layout]
+
+    @functools.cached_property
+    def _blas(self) -> BlasLoop:
+        """For the few sizes whose weights fit on chip going forwards only."""
+        return BlasLoop(self._device, self._network)
+
+    def _steps(self, kernels: Kernels, batch: Batch) -> Steps:
+        directions = self._network.config.directions
+        chosen, (tile_width, tiles, teams, together, _) = kernels.choose(batch, directions)
+        layout, kernel, _ = kernels.loaded[chosen]
+        form, grid = self._form(layout), (teams * layout.team.blocks, together, 1)
+        mail_bytes = directions * layout.mail_bytes(tiles, teams)
 
         def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, mail: int) -> None:
             if mail_bytes:
                 cu.cuMemsetD8Async(mail, 0, mail_bytes, stream)
             own = (ready.recurrent[form], ready.unit_scales, mail, tile_width, tiles)
-            for first_direction in range(0, self._directions, together):
+            for first_direction in range(0, directions, together):
                 kernel.launch(stream, grid, *layer, *own, first_direction)
 
         return Steps(queue, mail_bytes, form)
@@ -52,7 +80,7 @@ class FusedBackend(StackBackend):
         super().__init__(network)
         self._loaded: Kernels | None = None
 
-    def refusal(self, call: Call, device: Device) -> str | None:
+    def refusal(self, call: Call, device: Device, trains: bool = False) -> str | None:
         if self._config.dtype == "float64":
             return "has no float64"
         if device.capability < 80:
@@ -84,10 +112,7 @@ class FusedBackend(StackBackend):
 
     def _kernels(self, device: Device) -> Kernels:
         if self._loaded is None:
-            config, limits = self._config, limits_of(device)
-            shapes, macros = Shape.of_stages(self._network), layer_macros(self._network)
-            layouts = planner.choose_layouts(shapes, config.dtype == "float32", config.directions, limits)
-            self._loaded = _shared_kernels(device, limits, layouts, tuple(macros.items()))
+            self._loaded = _chosen_kernels(device, self._network)
         return self._loaded
 
 
@@ -98,6 +123,14 @@ def _is_small_step(batch: Batch, most_sequences: int) -> bool:
 def limits_of(device: Device) -> Limits:
     shared_bytes = device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
     return Limits(device.multiprocessors, shared_bytes, hopper=device.capability == 90)
+
+
+def _chosen_kernels(
+    device: Device, network: Network, backwards: bool = False, records: bool = False, packed: bool = False
+) -> Kernels:
+    config, limits, shapes = network.config, limits_of(device), Shape.of_stages(network)
+    layouts = planner.choose_layouts(shapes, config.dtype == "float32", config.directions, limits, backwards)
+    return _shared_kernels(device, limits, layouts, tuple(layer_macros(network, records, packed).items()))
 
 
 @functools.cache

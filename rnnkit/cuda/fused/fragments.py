@@ -19,7 +19,7 @@ class Fragments:
             parts += [tiling.units, tiling.depth_warps, tiling.row_tiles, tiling.depth_tiles, fragments]
             fragments += tiling.fragments(layout.split)
         self.size = directions * team.blocks * fragments * threads * FRAGMENT_BYTES
-        self._constants = (*parts, team.blocks, fragments, False)
+        self._constants = (*parts, team.blocks, fragments, layout.backwards)
         self._grid = (
             max(each.row_tiles * each.depth_tiles for each in layout.tilings),
             team.blocks,

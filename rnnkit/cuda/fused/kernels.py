@@ -14,7 +14,7 @@ from rnnkit.cuda.fused.planner import Division
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import LAYER_FIELDS
 
-_FIELDS = f"{LAYER_FIELDS}3P3i0P"  # Arguments in cuda_src/recurrence.cu
+_FIELDS = f"{LAYER_FIELDS}3P3i0P"  # Arguments in cuda_src/team.cuh
 
 
 class Loaded(NamedTuple):
@@ -50,7 +50,8 @@ class Kernels:
 def _load(device: Device, layout: Layout, macros: dict[str, object]) -> Loaded:
     team = layout.team
     with device:
-        function = kernel.function(device, "recurrence.cu", "recurrence", **macros, **layout.macros())
+        file = "recurrence_gradients.cu" if layout.backwards else "recurrence.cu"
+        function = kernel.function(device, file, "recurrence", **macros, **layout.macros())
         if team.tier == "cluster":
             loaded = Kernel(function, _FIELDS, team.threads, layout.shared_bytes, cluster=team.blocks)
             teams = loaded.resident_clusters()

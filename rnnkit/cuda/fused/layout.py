@@ -1,4 +1,4 @@
-"""The description of one specialisation of cuda_src/recurrence.cu."""
+"""The description of one specialisation of cuda_src/recurrence.cu, or of recurrence_gradients.cu."""
 
 from typing import Literal, NamedTuple
 
@@ -67,22 +67,35 @@ class Layout(NamedTuple):
     tilings: tuple[Tiling, ...]
     registers: int  # that a thread starts with, as far as it can be told without the compiler
     moved_registers: tuple[int, int]  # that a product thread and a cell thread then get; zeros if none move
+    backwards: bool
 
-    @property
-    def mail_bytes(self) -> int:
-        """In global memory, for each tile."""
-        words = 2 * COLUMNS * self.team.blocks * sum(each.units for each in self.tilings)
-        return 4 * words if self.team.tier == "grid" else 0
+    def mail_bytes(self, tiles: int, teams: int) -> int:
+        """In global memory, for one direction."""
+        tier, blocks, *_, slots = self.team
+        words = 2 * COLUMNS * blocks * sum(each.units for each in self.tilings)
+        return 4 * words * (teams * slots * blocks if self.backwards else tiles) if tier == "grid" else 0
 
     @property
     def shared_bytes(self) -> int:
         """For the slots and the spilled fragments. The kernel does not compile if this is too little."""
-        tier, blocks, warps, _, slots = self.team
+        spilled = sum(each.spilled for each in self.tilings) * self.team.product_warps * LANES * FRAGMENT_BYTES
+        return self.team.slots * (self._backward_slot_bytes() if self.backwards else self._slot_bytes()) + spilled
+
+    def _slot_bytes(self) -> int:
+        tier, blocks, warps, *_ = self.team
         slot = max(4 * COLUMNS * (warps * each.row_tiles * TILE + 4 * each.depth_warps) for each in self.tilings)
         for tiling in self.tilings:
             pitch = 0 if tier == "grid" else (blocks * tiling.units + 15) // 32 * 32 + 16
             slot += 16 + 2 * COLUMNS * pitch * (4 if self.split else 2)
-        return slots * slot + sum(each.spilled for each in self.tilings) * warps * LANES * FRAGMENT_BYTES
+        return slot
+
+    def _backward_slot_bytes(self) -> int:
+        slot = 0
+        for tiling in self.tilings:
+            sums = 0 if self.team.tier == "grid" else TILE * ceil(self.team.blocks * tiling.units, TILE) + 4
+            deltas = (1 + self.split) * (tiling.depth_tiles // 2 * 32 + 16)
+            slot += 16 + COLUMNS * (2 * 4 * sums + 2 * deltas + 4)
+        return slot
 
     def macros(self) -> dict[str, object]:
         first, last = (",".join(map(str, self.tilings[at])) for at in (0, -1))

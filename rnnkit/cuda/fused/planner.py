@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rnnkit.cuda.fused import costs
+from rnnkit.cuda.fused import backward, costs
 from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, Layout, Limits, Team, Tier, ceil
 from rnnkit.cuda.fused.tiling import lay_out
 from rnnkit.cuda.parameters import Shape
@@ -29,11 +29,13 @@ class Division(NamedTuple):
 
 
 @functools.cache
-def choose_layouts(shapes: tuple[Shape, ...], split: bool, directions: int, limits: Limits) -> tuple[Layout, ...]:
+def choose_layouts(
+    shapes: tuple[Shape, ...], split: bool, directions: int, limits: Limits, backwards: bool = False
+) -> tuple[Layout, ...]:
     """A few that between them suit every batch size. None, if the weights fit nowhere."""
     cycles = {
         layout: [divide(layout, limits, size, directions).cycles for size in _BATCH_SIZES]
-        for layout in possible_layouts(shapes, split, limits)
+        for layout in possible_layouts(shapes, split, limits, backwards)
     }
 
     def mean_cycles(layouts: tuple[Layout, ...]) -> float:
@@ -47,16 +49,19 @@ def choose_layouts(shapes: tuple[Shape, ...], split: bool, directions: int, limi
     return min(choices, key=mean_cycles, default=())
 
 
-def possible_layouts(shapes: tuple[Shape, ...], split: bool, limits: Limits) -> Iterator[Layout]:
+def possible_layouts(
+    shapes: tuple[Shape, ...], split: bool, limits: Limits, backwards: bool = False
+) -> Iterator[Layout]:
     units = shapes[0].units
     on_every_multiprocessor = ceil(units, 4 * ceil(units, 4 * limits.multiprocessors))
     for blocks in sorted({on_every_multiprocessor, *(ceil(units, each) for each in _BLOCK_UNITS)}):
         tiers: list[Tier] = ["block"] if blocks == 1 else ["grid"] if blocks <= limits.multiprocessors else []
         if limits.hopper and 1 < blocks <= _LARGEST_CLUSTER:
             tiers.append("cluster")
-        cell_warps = 4 if ceil(units, blocks) <= 16 else 8  # four have a thread for each of 16 units in every column
+        # Four have a thread for each of 16 units in every column.
+        cell_warps = 4 if ceil(units, blocks) <= 16 and not backwards else 8
         teams = (Team(tier, blocks, warps, cell_warps, slots) for tier in tiers for warps in (4, 8) for slots in (1, 2))
-        yield from filter(None, (lay_out(shapes, split, team, limits) for team in teams))
+        yield from filter(None, (lay_out(shapes, split, team, limits, backwards) for team in teams))
 
 
 def divide(layout: Layout, limits: Limits, sequences: int, directions: int, resident_teams: int = 0) -> Division:
@@ -69,7 +74,7 @@ def divide(layout: Layout, limits: Limits, sequences: int, directions: int, resi
         tiles = ceil(sequences, width)
         teams = min(tiles, resident_teams // together)
         rounds, left_over = divmod(ceil(tiles, teams), layout.team.slots)
-        by_tiles = costs.step_cycles(layout, width)
+        by_tiles = (backward.step_cycles if layout.backwards else costs.step_cycles)(layout, width)
         cycles = rounds * by_tiles[layout.team.slots - 1] + left_over * by_tiles[0]
         crowding = 1 + costs.CROWDING * (ceil(teams * together, uncrowded) - 1)
         return Division(width, tiles, teams, together, cycles * crowding * directions / together)

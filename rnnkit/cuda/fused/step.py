@@ -28,7 +28,7 @@ def most_sequences(network: Network) -> int:
 
 
 def step_kernel(device: Device, network: Network) -> Kernel:
-    function = kernel.function(device, "step.cu", "step", **layer_macros(network))
+    function = kernel.function(device, "step.cu", "step", **layer_macros(network, may_be_packed=False))
     return Kernel(function, f"{LAYER_FIELDS}P{STAGE_FIELDS}i", LANES * _WARPS)
 
 
@@ -45,7 +45,7 @@ class StepProgram(Program):
         at = 0
         for layer in self._own or self._layers(weights):
             states = (h0 and h0 + at, c0 and c0 + at, h + at, c and c + at)
-            self._launch(stream, self._grid, *batch, 0, 0, 0, *states, y, cells, x, *layer)
+            self._launch(stream, self._grid, *batch, 0, 0, 0, *states, y, cells, 0, 0, x, *layer)
             x, at = h + at, at + self._state_bytes  # each layer overwrites y and cells, so the next one reads h
 
     def _layers(self, weights: Addresses) -> list[list[int]]:

@@ -1,6 +1,6 @@
 """Fits a layer's recurrent weights into a team's registers and shared memory."""
 
-from rnnkit.cuda.fused import costs
+from rnnkit.cuda.fused import backward, costs
 from rnnkit.cuda.fused.layout import COLUMNS, MOST_REGISTERS, TILE, Layout, Limits, Team, Tiling, ceil
 from rnnkit.cuda.parameters import Shape
 
@@ -8,25 +8,32 @@ _FRAGMENT_REGISTERS = 4
 _REGISTER_STEP = 8  # they are handed out in such multiples
 
 
-def lay_out(shapes: tuple[Shape, ...], split: bool, team: Team, limits: Limits) -> Layout | None:
+def lay_out(
+    shapes: tuple[Shape, ...], split: bool, team: Team, limits: Limits, backwards: bool = False
+) -> Layout | None:
     """The quickest way for a team to hold these stages, or None if they do not fit."""
     units = [4 * ceil(shape.units, 4 * team.blocks) for shape in shapes]  # a block's outputs are read in fours
-    at_launch, for_cell = team.most_registers, _cell_registers(shapes, split, team, units)
+    cell_registers = backward.cell_registers if backwards else _cell_registers
+    at_launch, for_cell = team.most_registers, _round_up(cell_registers(shapes, split, team, units))
     if for_cell > at_launch:
         return None
     spare = (at_launch - for_cell) * team.cell_warps // team.product_warps if limits.hopper else 0
     for_product = min(MOST_REGISTERS, at_launch + _round_down(spare))
-    tilings = [
-        _best_tiling(shape, split, team, units[index], team.blocks * units[index - 1], for_product)
-        for index, shape in enumerate(shapes)
-    ]
-    working = max(_working_registers(split, team, each) for each in tilings)
+    stages = [(shape, units[index], team.blocks * units[index - 1]) for index, shape in enumerate(shapes)]
+    if backwards:
+        tilings = [backward.tiling(shape, team, own, before) for shape, own, before in stages]
+        working = max(backward.working_registers(split, each) for each in tilings)
+    else:
+        tilings = [_best_tiling(shape, split, team, own, before, for_product) for shape, own, before in stages]
+        working = max(_working_registers(split, team, each) for each in tilings)
     fragments = sum(each.fragments(split) for each in tilings)
     wanted = _round_up(working + _FRAGMENT_REGISTERS * fragments)
     # Where the weights only just fit in the registers at launch, the compiler keeps to those however many it may
     # have, and does one product at a time. Spilling a few is quicker.
     barely = _FRAGMENT_REGISTERS * (fragments + max(each.depth_tiles for each in tilings)) + 24
-    for_product = at_launch if split and barely <= at_launch else min(for_product, wanted + _REGISTER_STEP)
+    for_product = (
+        at_launch if split and not backwards and barely <= at_launch else min(for_product, wanted + _REGISTER_STEP)
+    )
     if working > for_product:
         return None
 
@@ -34,7 +41,7 @@ def lay_out(shapes: tuple[Shape, ...], split: bool, team: Team, limits: Limits) 
     if for_product > at_launch:
         moved = for_product, _round_down(at_launch - (for_product - at_launch) * team.product_warps // team.cell_warps)
     spilled = _spill(tilings, split, (for_product - working) // _FRAGMENT_REGISTERS)
-    layout = Layout(team, split, shapes, spilled, min(at_launch, max(wanted, for_cell)), moved)
+    layout = Layout(team, split, shapes, spilled, min(at_launch, max(wanted, for_cell)), moved, backwards)
     return layout if layout.shared_bytes <= limits.shared_bytes else None
 
 
@@ -75,7 +82,7 @@ def _cell_registers(shapes: tuple[Shape, ...], split: bool, team: Team, units: l
     parameters = sum(count * (shape.gates + shape.constants + split) for shape, count in stages)
     inputs = sum(count * (2 if shape.gates == 4 and not split else shape.gates) + 3 for shape, count in stages)
     slot = inputs + 2 * counts[0] + 5
-    return _round_up(parameters + team.slots * slot + (shapes[0].gates + 3) * counts[0] + 24)
+    return parameters + team.slots * slot + (shapes[0].gates + 3) * counts[0] + 24
 
 
 def _round_up(registers: int) -> int:

@@ -1,0 +1,128 @@
+// How the backward pass's products reach the cell threads. Macros: mailboxes.cuh's.
+//
+// Each block multiplies its own deltas only, and so has a partial sum for every unit of the team. It mails each to the
+// block that has the unit, where a warp for each column adds them up. As in mailboxes.cuh, the product threads `expect`
+// a step before they `send` it, and even and odd steps have separate room. All of a tile's columns are sent and
+// received at every one of its steps.
+#pragma once
+#include "mailboxes.cuh"
+
+// A column's mail is [BLOCKS, UNITS]. Where the units are few, several groups of lanes share the blocks among them.
+template <int UNITS>
+struct Gathering {
+  static constexpr int COUNT = (UNITS + 31) / 32;  // units of a lane
+  static constexpr int MOST_GROUPS = UNITS <= 4 ? 8 : UNITS <= 8 ? 4 : UNITS <= 16 ? 2 : 1;
+  static constexpr int GROUPS = BLOCKS < MOST_GROUPS ? 1 : MOST_GROUPS, TERMS = (BLOCKS + GROUPS - 1) / GROUPS;
+
+  float terms[COUNT][TERMS];
+
+  // `read` takes a place in the column's mail.
+  template <typename Read>
+  RK_INLINE void collect(Read read) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+#pragma unroll
+      for (int term = 0; term < TERMS; term++) {
+        const int own = threadIdx.x % 32 + 32 * i, at = term * GROUPS * UNITS + own;
+        terms[i][term] = own < GROUPS * UNITS && ((term + 1) * GROUPS <= BLOCKS || at < BLOCKS * UNITS) ? read(at) : 0;
+      }
+  }
+
+  // Lane l gets the units l, l + 32 and so on.
+  RK_INLINE void add_up(float (&sums)[COUNT]) const {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+      sums[i] = sum_of<TERMS>(terms[i]);
+      for (int groups = GROUPS / 2; groups; groups /= 2) sums[i] += __shfl_down_sync(~0u, sums[i], groups * UNITS);
+    }
+  }
+
+  template <int SIZE>
+  static RK_INLINE float sum_of(const float* x) {
+    if constexpr (SIZE == 1) return x[0];
+    else return sum_of<SIZE / 2>(x) + sum_of<SIZE - SIZE / 2>(x + SIZE / 2);
+  }
+};
+
+template <int UNITS>
+class SharedSums {
+  static constexpr int PITCH = (BLOCKS * UNITS + 15) / 16 * 16 + 4;  // the 4 spreads a warp's columns over the banks
+
+ public:
+  struct alignas(16) Room {
+    float sums[2][COLUMNS][PITCH];
+    ByteBarrier arrivals[2];  // of the other blocks' sums
+
+    RK_INLINE void open() {
+      if constexpr (IN_CLUSTER) arrivals[0].open(), arrivals[1].open();
+    }
+  };
+
+  // `count` goes on from one tile to the next.
+  RK_INLINE SharedSums(Room& room, unsigned*, unsigned count) : room(room), count(count) {}
+
+  RK_INLINE void expect(int columns) const {
+    if constexpr (IN_CLUSTER)
+      if (threadIdx.x == 0) room.arrivals[count % 2].expect(columns * (BLOCKS - 1) * UNITS * sizeof(float));
+  }
+
+  // Two neighbouring units of a block.
+  RK_INLINE void send(unsigned block, unsigned column, unsigned unit, float2 sums) const {
+    float2* own = (float2*)&room.sums[count % 2][column][rank_in_team() * UNITS + unit];
+    if (!IN_CLUSTER || block == rank_in_team()) *own = sums;
+    else if constexpr (IN_CLUSTER)
+      store_to_block(block, own, uint2{bits_of(sums.x), bits_of(sums.y)}, &room.arrivals[count % 2]);
+  }
+
+  RK_INLINE void receive(unsigned column, float (&sums)[Gathering<UNITS>::COUNT]) const {
+    if constexpr (IN_CLUSTER) room.arrivals[count % 2].wait(count / 2 % 2);
+    Gathering<UNITS> gathering;
+    gathering.collect([&](int at) { return room.sums[count % 2][column][at]; });
+    gathering.add_up(sums);
+  }
+
+ private:
+  Room& room;
+  const unsigned count;
+};
+
+// Tagged words, as in GlobalMailbox.
+template <int UNITS>
+class GlobalSums {
+  unsigned* const words;  // [BLOCKS that receive, COLUMNS, BLOCKS that send, UNITS]
+  const unsigned tag;
+
+ public:
+  struct alignas(16) Room {
+    RK_INLINE void open() {}
+  };
+
+  RK_INLINE GlobalSums(Room&, unsigned* words, unsigned count)
+      : words(words + count % 2 * BLOCKS * COLUMNS * BLOCKS * UNITS), tag(~count >> 1 & 1) {}
+
+  RK_INLINE void expect(int) const {}
+
+  RK_INLINE void send(unsigned block, unsigned column, unsigned unit, float2 sums) const {
+    store_relaxed(words + ((block * COLUMNS + column) * BLOCKS + rank_in_team()) * UNITS + unit,
+                  uint2{(bits_of(sums.x) & ~1u) | tag, (bits_of(sums.y) & ~1u) | tag});
+  }
+
+  RK_INLINE void receive(unsigned column, float (&sums)[Gathering<UNITS>::COUNT]) const {
+    const unsigned* source = words + (rank_in_team() * COLUMNS + column) * BLOCKS * UNITS;
+    Gathering<UNITS> gathering;
+    unsigned stale;
+    do {
+      stale = 0;
+      gathering.collect([&](int at) {
+        const unsigned word = load_word_relaxed(source + at) ^ tag;
+        stale |= word;
+        return __uint_as_float(word);
+      });
+    } while (stale & 1);
+    __syncwarp();
+    gathering.add_up(sums);
+  }
+};
+
+template <int UNITS>
+using PartialSums = typename Select<THROUGH_L2, GlobalSums<UNITS>, SharedSums<UNITS>>::Type;

@@ -1,0 +1,120 @@
+"""Two ways to multiply the deltas: cuBLAS, and for float32 cuda_src/split_product.cu, on tensor cores."""
+
+import functools
+from typing import NamedTuple, Protocol
+
+from rnnkit.cuda import cublas, kernel
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.training.sums import Sum
+from rnnkit.network import Config
+
+MOST_JOBS = 6
+
+_TILE, _CHUNK, _THREADS, _LINE_BYTES = 128, 32, 256, 144  # as in the kernel
+_UNUSED = [0] * 8 * MOST_JOBS
+# In the time that a block takes for a chunk:
+_START, _ADDING_UP, _PARTIAL_TILE = 3, 2, 0.04
+
+
+class Product(NamedTuple):
+    """The sizes of some results with one depth, each [rows, width], and each a sum over one segment or two."""
+
+    shapes: tuple[tuple[int, int], ...]
+    segments: int
+
+
+class Operands(NamedTuple):
+    """Of one result. The left operand is columns of the deltas."""
+
+    left: int
+    right: int  # [depth, width]
+    second_right: int
+    right_pitch: int
+    target: int
+
+
+class Multiplier(Protocol):
+    def scratch_bytes(self, product: Product, depth: int) -> int: ...
+
+    def run(
+        self, stream: int, workspace: int, scratch: int, product: Product, depth: int, operands: list[Operands]
+    ) -> list[Sum]:
+        """Returns the sums that will complete the results."""
+
+
+def multiplier(device: Device, config: Config, delta_width: int, transposed: bool) -> Multiplier:
+    """The left operand is the deltas' columns, transposed or not. A second segment takes the second direction's."""
+    splits = config.dtype == "float32" and not config.tf32 and device.capability >= 80
+    return (SplitMultiplier if splits else CublasMultiplier)(device, config, delta_width, transposed)
+
+
+class CublasMultiplier:
+    def __init__(self, device: Device, config: Config, delta_width: int, transposed: bool) -> None:
+        self._multiply = cublas.handle(device).multiply(config.dtype, config.dtype, config.tf32, (transposed, False))
+        self._pitch, self._segment_bytes = config.directions * delta_width, delta_width * DTYPES[config.dtype].size
+
+    def scratch_bytes(self, product: Product, depth: int) -> int:
+        return 0
+
+    def run(
+        self, stream: int, workspace: int, scratch: int, product: Product, depth: int, operands: list[Operands]
+    ) -> list[Sum]:
+        for (rows, width), (left, right, second_right, pitch, target) in zip(product.shapes, operands, strict=True):
+            sizes = (rows, width, depth, self._pitch, pitch, width)
+            self._multiply(stream, workspace, left, right, target, *sizes)
+            if product.segments == 2:
+                self._multiply(stream, workspace, left + self._segment_bytes, second_right, target, *sizes, True)
+        return []
+
+
+class SplitMultiplier:
+    """All results are one launch. Where their tiles are too few to fill the GPU, the depth is cut into parts."""
+
+    def __init__(self, device: Device, config: Config, delta_width: int, transposed: bool) -> None:
+        function = kernel.function(
+            device, "split_product.cu", "split_product", MOST_JOBS=MOST_JOBS, LEFT_TRANSPOSED=transposed
+        )
+        self._launch = Kernel(function, "q5i" + "4P4i" * MOST_JOBS, _THREADS, shared=2 * _THREADS * _LINE_BYTES).launch
+        self._pitch, self._segment_width = config.directions * delta_width, delta_width
+        self._multiprocessors = device.multiprocessors
+
+    def scratch_bytes(self, product: Product, depth: int) -> int:
+        _, elements, parts, _ = _divide(product, depth, self._multiprocessors)
+        return 4 * parts * elements if parts > 1 else 0
+
+    def run(
+        self, stream: int, workspace: int, scratch: int, product: Product, depth: int, operands: list[Operands]
+    ) -> list[Sum]:
+        ends, elements, parts, part_chunks = _divide(product, depth, self._multiprocessors)
+        fields: list[int] = []
+        sums = []
+        for (rows, width), (left, right, second_right, pitch, target), end in zip(
+            product.shapes, operands, ends, strict=True
+        ):
+            if parts > 1:
+                sums.append((scratch, target, elements, parts, rows * width))
+                target, scratch = scratch, scratch + 4 * rows * width
+            fields += (left, right, second_right, target, rows, width, pitch, end)
+        sizes = (elements, part_chunks, self._pitch, depth, product.segments, self._segment_width)
+        self._launch(stream, (ends[-1], parts, 1), *sizes, *fields, *_UNUSED[len(fields) :])
+        return sums
+
+
+@functools.lru_cache(4096)
+def _divide(product: Product, depth: int, multiprocessors: int) -> tuple[list[int], int, int, int]:
+    """Where each result's tiles end, the elements of them all, the parts of the depth, and the chunks in a part."""
+    ends, tiles, elements = [], 0, 0
+    for rows, width in product.shapes:
+        tiles, elements = tiles + -(-rows // _TILE) * -(-width // _TILE), elements + rows * width
+        ends.append(tiles)
+    chunks = product.segments * -(-depth // _CHUNK)
+
+    def time(parts: int) -> float:
+        adding_up = _ADDING_UP + _PARTIAL_TILE * parts * elements / _TILE**2 if parts > 1 else 0
+        return -(-tiles * parts // multiprocessors) * (_START + -(-chunks // parts)) + adding_up
+
+    filling = (min(chunks, max(1, waves * multiprocessors // tiles)) for waves in range(4))
+    part_chunks = -(-chunks // min(filling, key=time))
+    return ends, elements, -(-chunks // part_chunks), part_chunks

@@ -1,0 +1,121 @@
+"""A batch's way forwards through the layers, writing a tape, and its way back."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rnnkit.arrays import Array
+from rnnkit.batch import Batch
+from rnnkit.cuda import cublas, memory, parameters
+from rnnkit.cuda.backend import Pointers
+from rnnkit.cuda.columns import Columns
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.parameters import Addresses
+from rnnkit.cuda.preparation import Preparation
+from rnnkit.cuda.program import Layers, States
+from rnnkit.cuda.queue import Queue
+from rnnkit.cuda.sequences import DeviceBatch, Table
+from rnnkit.cuda.stack import Stack
+from rnnkit.cuda.training.dropout import Dropper
+from rnnkit.cuda.training.products import LargeProducts
+from rnnkit.engine import Dropout
+
+
+class Trainer:
+    """What training needs beside a Stack, for any batch."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack, self.columns = stack, Columns.of(stack.network)
+        self.products = LargeProducts(stack.device, stack.network, self.columns)
+        self.dropper = Dropper(stack.device, stack.network)
+
+
+class StackTape(NamedTuple):
+    program: "TrainingProgram"
+    memory: Array
+    pointer: int
+    batch: DeviceBatch
+    dropout: Dropout
+
+    def backward(self, queue: Queue, gradients: Pointers, weights: Sequence[Array] | None, targets: Addresses) -> None:
+        self.program.backward(self, queue, gradients, weights, targets)
+
+
+class TrainingProgram:
+    """The tape has the table and the resets, and then each layer's input, gates' sums and kept values.
+
+    Its rows are those of x. Padding is zero in it and in the deltas, so the large products can take all rows.
+    """
+
+    def __init__(self, trainer: Trainer, batch: Batch) -> None:
+        stack, rows = trainer.stack, batch.rows
+        config, self._trainer, self._stack, self._rows = stack.config, trainer, stack, rows
+        self._table, self._states = Table(stack.sequences, batch), States(stack, batch)
+        self._layers, self._steps_back = (
+            Layers(stack, rows, stack.loop.steps(batch, records=True)),
+            stack.loop.steps_back(batch),
+        )
+        self._kept_width, self._delta_width = (config.directions * width for width in trainer.columns[1:])
+        column_bytes = rows * DTYPES[config.dtype].size
+        self._x_bytes = column_bytes * config.input_size
+
+        sizes = [self._table.size, rows]
+        for product in stack.products:
+            sizes += [column_bytes * product.depth, self._layers.results_bytes, column_bytes * self._kept_width]
+        _, self._resets, *self._tracks, self._tape_bytes = memory.lay_out(*sizes)
+
+        self._preparation = Preparation(stack.arranger, [self._steps_back.form])
+        # The time loop is done with its weights and scratch when the large products start in their place.
+        _, self._loop_scratch, loop_bytes = memory.lay_out(self._preparation.size, self._steps_back.scratch_bytes)
+        self._backward_scratch = memory.lay_out(
+            cublas.WORKSPACE_BYTES,
+            column_bytes * self._delta_width,
+            column_bytes * config.output_size * (config.num_layers > 1),
+            max(loop_bytes, trainer.products.scratch_bytes(rows)),
+        )
+
+    def record(
+        self, queue: Queue, pointers: Pointers, lengths: int, weights: Sequence[Array] | None, dropout: Dropout
+    ) -> StackTape:
+        stack, stream, (x, h0, c0, resets, y, h, c, cells) = self._stack, queue.stream, pointers
+        addresses = parameters.read(queue, stack.network, weights)
+        array, tape = queue.empty((self._tape_bytes,), "uint8")
+        scratch, last = queue.scratch(self._layers.scratch_bytes), stack.config.num_layers - 1
+        if resets:
+            queue.fill(tape + self._resets, resets, self._rows)
+        batch = self._table.write(stream, tape, lengths, resets and tape + self._resets, y, cells)
+        queue.fill(self._track(tape, 0)[0], x, self._x_bytes)
+        for index, product in enumerate(stack.products):
+            x, sums, kept = self._track(tape, index)
+            self._table.fill_padding(stream, batch, x, kept, product.depth, self._kept_width)
+            results = (y, cells) if index == last else (self._track(tape, index + 1)[0], 0)
+            states = self._states.of_layer(index, h0, c0, h, c)
+            self._layers.run(stream, index, addresses, scratch, batch, x, sums, *states, *results, kept, 0)
+            if index < last:
+                self._trainer.dropper.run(stream, batch, self._rows, dropout, index, results[0])
+        return StackTape(self, array, tape, batch, dropout)
+
+    def backward(
+        self, tape: StackTape, queue: Queue, gradients: Pointers, weights: Sequence[Array] | None, targets: Addresses
+    ) -> None:
+        stack, trainer, stream, batch = self._stack, self._trainer, queue.stream, tape.batch
+        dx, dh0, dc0, _, dy, dh, dc, dcells = gradients
+        addresses = stack.own.addresses if stack.own else parameters.read(queue, stack.network, weights)
+        scratch = queue.scratch(self._backward_scratch[-1])
+        workspace, deltas, between, rest = [scratch + start for start in self._backward_scratch[:-1]]
+        self._table.fill_padding(stream, batch, deltas, 0, self._delta_width, 0)
+        for index in reversed(range(stack.config.num_layers)):
+            x, sums, kept = self._track(tape.pointer, index)
+            stages = stack.places.of_layer(index, addresses)
+            # Weights change between one training step and the next, so their transposes are not worth keeping.
+            ready = self._preparation.run(stream, stages, rest)
+            states = self._states.of_layer(index, dh, dc, dh0, dc0)
+            layer = (*batch, sums, 0, ready.parameters, *states, dy, dcells, kept, deltas)
+            self._steps_back.queue(stream, ready, layer, workspace, rest + self._loop_scratch)
+            dy, dcells = between if index else dx, 0
+            own_targets = stack.places.of_layer(index, targets) if targets else []
+            trainer.products.run(stream, workspace, rest, index, self._rows, deltas, x, kept, stages, dy, own_targets)
+            if index:
+                trainer.dropper.run(stream, batch, self._rows, tape.dropout, index - 1, between)
+
+    def _track(self, tape: int, layer: int) -> list[int]:
+        return [tape + start for start in self._tracks[3 * layer : 3 * layer + 3]]

@@ -1,0 +1,47 @@
+"""The gradients of a recorded call on the GPU: reads the caller's arrays, and gives results in the library of x."""
+
+import math
+
+from rnnkit.arrays import Array
+from rnnkit.call import Call
+from rnnkit.cuda.backend import Pointers, Tape
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.queue import Queue
+from rnnkit.engine import Derivatives
+from rnnkit.network import Config
+
+
+class CudaRecording:
+    """A call without rows has no tape."""
+
+    def __init__(
+        self, config: Config, shapes: tuple[tuple[int, ...], ...], call: Call, queue: Queue, tape: Tape | None
+    ) -> None:
+        self._config, self._shapes, self._queue, self._tape = config, shapes, queue, tape
+        self._x_shape, self._state_lead, self._weights = tuple(call.x.shape), call.state_lead, call.weights
+
+    def __call__(
+        self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
+    ) -> Derivatives:
+        dtype, widths, tape = self._config.dtype, self._config.state_widths, self._tape
+        with self._queue.again() as queue:
+            given = zip(("dy", "dcells", "dstate", "dstate"), (dy, dcells, *dstate, None), strict=False)
+            y, cells, h, c = [0 if array is None else queue.read(name, array, dtype) for name, array in given]
+            dx, dx_pointer = queue.empty(self._x_shape, dtype) if x else (None, 0)
+            state = [queue.empty((*self._state_lead, width), dtype) for width in widths]
+            parameters = [queue.empty(shape, dtype) for shape in self._shapes] if weights else []
+            if tape is None:
+                for (array, target), source in zip(
+                    (*state, *parameters), (h, c)[: len(state)] + (0,) * len(parameters), strict=True
+                ):
+                    queue.fill(target, source, math.prod(array.shape) * DTYPES[dtype].size)
+            else:
+                pointers = Pointers(dx_pointer, state[0][1], state[1][1] if len(state) == 2 else 0, 0, y, h, c, cells)
+                tape.backward(queue, pointers, self._weights, [pointer for _, pointer in parameters] + [0] * weights)
+                if queue.stream != self._queue.stream:  # the tape's allocator knows only of the forward call's
+                    queue.device.keep_until_done(queue.stream, tape.memory)
+            return Derivatives(
+                None if dx is None else queue.result(dx),
+                [queue.result(array) for array, _ in state],
+                [queue.result(array) for array, _ in parameters] if weights else None,
+            )
