@@ -4,6 +4,7 @@
 #   make test       the tests; with DEVICE=cuda, after installing what those of the GPU need
 #   make bench      the CPU benchmark, beside PyTorch, ONNX Runtime and OpenVINO
 #   make leakcheck  check that every cuDNN handle is released
+#   make sanitize   the tests of the C and Cython code under GCC's sanitizers
 #   make lint       ruff, cython-lint and mypy
 #   make build      only compile, after which .venv/bin/python can import rnnkit
 #   make clean      remove .venv and all that was built
@@ -22,7 +23,7 @@ BIN := .venv/bin
 FOR_DEVICE := $(if $(filter cuda%,$(DEVICE)),.venv/has-cu$(CUDA))
 SOURCES := setup.py $(shell find pyx include $(wildcard cuda_src))
 
-.PHONY: demo test bench leakcheck lint build clean
+.PHONY: demo test bench leakcheck sanitize lint build clean
 .NOTPARALLEL:
 
 demo: build $(FOR_DEVICE)
@@ -37,10 +38,13 @@ bench: build .venv/has-bench
 leakcheck: build .venv/has-cu$(CUDA)
 	$(BIN)/python -m benchmarks.leakcheck $(ARGS)
 
+sanitize: .venv/has-build .venv/has-test
+	.ci/sanitize $(BIN)/python
+
 lint: .venv/has-build .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	PATH="$(BIN):$$PATH" cython-lint pyx
+	PATH="$(BIN):$$PATH" cython-lint pyx pyx/*.pxi
 	$(BIN)/mypy
 
 build: build/done

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
@@ -15,6 +16,7 @@ from setuptools.modified import newer_group
 
 HEADERS = sorted(map(str, [*Path("include").glob("*.h"), *Path("pyx").rglob("*.h")]))
 C_FLAGS = ["-O2", "-g0", "-std=gnu11", "-fno-wrapv", "-ffp-contract=fast", "-fvisibility=hidden"]
+C_FLAGS += shlex.split(os.environ.get("CFLAGS", ""))  # again, so that they win
 
 # The code that depends on the instruction set, as (object's name, source, flags). pyx/cpu/isa.c chooses at run time.
 AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"]
@@ -56,9 +58,8 @@ class Build(build_ext):
     def compile_vector_object(self, name: str, source: str, flags: list[str]) -> str:
         folder = os.path.join(self.build_temp, name)
         flags = [*flags, "-fschedule-insns", "-fsched-pressure"]  # interleaves the equations' independent chains
-        return self.compiler.compile([source], folder, include_dirs=["include", "pyx"], extra_postargs=C_FLAGS + flags)[
-            0
-        ]
+        [compiled] = self.compiler.compile([source], folder, None, ["include", "pyx"], extra_postargs=flags + C_FLAGS)
+        return compiled
 
     def finalize_options(self) -> None:
         super().finalize_options()

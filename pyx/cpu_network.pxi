@@ -1,7 +1,7 @@
 """A network as the C code takes it."""
 
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from kernels cimport RkActivation, RkNetwork, RkPass, RkPlace, RkStage, RkVariant, rk_network_create, rk_network_destroy
+from libc.stdlib cimport calloc, free
 
 import numpy as np
 
@@ -62,7 +62,7 @@ cdef class Description:
         self.layers, self.directions = network.config.num_layers, network.config.directions
         self.keys, self.shapes = list(network.shapes), list(network.shapes.values())
         self.equations = [stage.equation.encode() for stage in network.layout]
-        self.passes = <RkPass*>PyMem_Calloc(self.layers * self.directions, sizeof(RkPass))
+        self.passes = <RkPass*>calloc(self.layers * self.directions, sizeof(RkPass))
         if not self.passes:
             raise MemoryError("out of memory for the layer's description")
         cdef int i
@@ -70,7 +70,7 @@ cdef class Description:
             describe_pass(&self.passes[i], network, self.equations, i // self.directions, i % self.directions)
 
     def __dealloc__(self):
-        PyMem_Free(self.passes)
+        free(self.passes)
 
     cdef Bound bind(self, weights, bint converts):
         """Unless it `converts`, it returns None for weights that cannot be read as they lie, or need a gradient."""

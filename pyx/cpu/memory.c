@@ -7,6 +7,14 @@
 
 #include "arithmetic.h"
 
+// Lets AddressSanitizer see the end of a block that is larger than was asked for, and one that was given back.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
+
 enum { HUGE_PAGE = 2 << 20, ALIGNMENT = 2 * CACHE_LINE };
 // The system may take back the pages of a kept block above FIRM_LIMIT whenever it is short of memory.
 enum { KEPT_BLOCKS = 8, KEPT_LIMIT = 1 << 30, FIRM_LIMIT = 8 << 20, LOOSEST = 4 };
@@ -14,9 +22,11 @@ enum { KEPT_BLOCKS = 8, KEPT_LIMIT = 1 << 30, FIRM_LIMIT = 8 << 20, LOOSEST = 4 
 void* allocate(size_t size) {
   const bool large = size >= HUGE_PAGE / 4;
   const size_t alignment = large ? HUGE_PAGE : ALIGNMENT;
-  size = round_up(size + !size, alignment);
-  void* block = aligned_alloc(alignment, size);
-  if (block && large) madvise(block, size, MADV_HUGEPAGE);
+  const size_t whole = round_up(size + !size, alignment);
+  char* block = aligned_alloc(alignment, whole);
+  if (!block) return NULL;
+  if (large) madvise(block, whole, MADV_HUGEPAGE);
+  ASAN_POISON_MEMORY_REGION(block + size, whole - size);
   return block;
 }
 
@@ -52,10 +62,9 @@ static Block* reuse(size_t size) {
     if (outdone >= 0) free(remove_kept(outdone));
     return NULL;
   }
-  size = kept[fitting].size;
-  Block* block = remove_kept(fitting);
-  block->size = size;
-  return block;
+  ASAN_UNPOISON_MEMORY_REGION(kept[fitting].block, size);
+  kept[fitting].block->size = kept[fitting].size;
+  return remove_kept(fitting);
 }
 
 void* borrow(size_t size) {
@@ -76,6 +85,7 @@ void give_back(void* bytes) {
   const size_t size = block->size;
   if (size > KEPT_LIMIT || pthread_mutex_trylock(&kept_lock)) return free(block);
   if (size > FIRM_LIMIT) madvise(block, round_up(size, HUGE_PAGE), MADV_FREE);
+  ASAN_POISON_MEMORY_REGION(block, size);
   while (kept_count == KEPT_BLOCKS || kept_bytes + size > KEPT_LIMIT) free(remove_kept(0));
   kept[kept_count].block = block, kept[kept_count++].size = size, kept_bytes += size;
   pthread_mutex_unlock(&kept_lock);

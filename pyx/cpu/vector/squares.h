@@ -39,7 +39,8 @@ RK_INLINE void transpose_square(value square[LANES]) {
 RK_INLINE value sum_each(value square[LANES]) {
   FOR_UNROLLED (round, __builtin_ctz(LANES)) {
     const int piece = 1 << round < BLOCK ? 1 : BLOCK, span = piece == 1 ? BLOCK : LANES;
-    FOR_UNROLLED (i, LANES / 2 >> round)
+    const int halved = LANES / 2 >> round;
+    FOR_UNROLLED (i, halved)
       square[i] = unzip(square[2 * i], square[2 * i + 1], piece, span, 0) +
                   unzip(square[2 * i], square[2 * i + 1], piece, span, 1);
   }
