@@ -1,11 +1,17 @@
 """The one rule for which calls rnnkit's engines serve. All others run in PyTorch's own operations."""
 
+import functools
+import warnings
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+import rnnkit
+from rnnkit.torch import marks
+
 ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
-DTYPES = {"cpu": (torch.float32, torch.float64)}
+DTYPES = {"cpu": (torch.float32, torch.float64), "cuda": (torch.float32, torch.float64, torch.float16, torch.bfloat16)}
 
 
 def transformed() -> bool:
@@ -35,12 +41,25 @@ def is_undisturbed() -> bool:
     return not (torch.compiler.is_dynamo_compiling() or torch._C._is_any_autocast_enabled() or watched())
 
 
+@marks.constant
 def has_engine(dtype: torch.dtype, device: torch.device) -> bool:
-    return dtype in DTYPES.get(device.type, ())
+    return _has_engine(dtype, device)
+
+
+@functools.cache
+def _has_engine(dtype: torch.dtype, device: torch.device) -> bool:
+    if dtype not in DTYPES.get(device.type, ()):
+        return False
+    if device.type == "cuda" and not rnnkit.cuda.is_available():  # as on AMD's GPUs, which PyTorch also calls cuda
+        warnings.warn(
+            f"rnnkit cannot use {device}, so its modules are no faster there; see `python -m rnnkit`", stacklevel=1
+        )
+        return False
+    return True
 
 
 def engine_serves(tensors: list[Tensor]) -> bool:
     dtype, device = tensors[0].dtype, tensors[0].device
-    if not has_engine(dtype, device) or watched():
+    if watched() or not has_engine(dtype, device):
         return False
     return all(is_ordinary(each) and each.dtype is dtype and each.device == device for each in tensors)

@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 from torch.nn.utils.rnn import pack_sequence
 
-from rnnkit.torch import accelerate
+from rnnkit.torch import accelerate, rule
 from tests.torch_modules.support import (
     CELLS,
     HIDDEN,
@@ -175,3 +175,9 @@ def test_expanded_weights_give_per_sample_gradients():
     call_for_per_sample_grads(module)(x)[0].sum().backward()
     want = [torch.autograd.grad(module(sample)[0].sum(), module.weight_hh_l0)[0] for sample in x]
     assert_same(module.weight_hh_l0.grad_sample, want, 2e-6)
+
+
+def test_a_gpu_that_rnnkit_cannot_use_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("rnnkit.cuda.is_available", lambda: False)
+    with pytest.warns(UserWarning, match="rnnkit cannot use cuda:99"):
+        assert not rule.has_engine(torch.float32, torch.device("cuda:99"))
