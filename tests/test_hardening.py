@@ -113,7 +113,8 @@ def test_lengths_that_another_thread_changes_give_the_right_result_or_an_error(u
 @pytest.mark.parametrize("use", ["net(x)[0]", "net.vjp(x)[1](dy).x"])
 def test_memory_running_out_at_any_point_is_a_memory_error_and_the_layer_survives(use):
     """The limit on the address space rises a little at a time, so that each large allocation fails in turn."""
-    run_script(f"""
+    run_script(
+        f"""
         import re, resource, numpy as np, rnnkit as rk
         net, x, dy = rk.LSTM(64, 512, 2, seed=0), np.ones((20, 100, 64), "f4"), np.ones((20, 100, 512), "f4")
         rk.LSTM(64, 64)(x)  # OpenMP ends the process if it cannot start a thread
@@ -130,4 +131,6 @@ def test_memory_running_out_at_any_point_is_a_memory_error_and_the_layer_survive
         assert len(messages) >= 3, messages
         net = net.to("cpu")
         assert np.array_equal(got, {use})
-    """, OMP_NUM_THREADS="2")
+    """,
+        OMP_NUM_THREADS="2",
+    )

@@ -10,6 +10,7 @@ EXAMPLE = ROOT / "examples" / "train_segmenter.py"
 
 
 def test_both_runs_learn_alike_and_are_plotted(tmp_path):
+    pytest.importorskip("matplotlib")
     arguments = ["--text", ROOT / "LICENSE", "--steps", 4, "--plot", tmp_path / "losses.png"]
     process = python(EXAMPLE, *arguments, OMP_NUM_THREADS="1")
     assert process.returncode == 0, process.stderr

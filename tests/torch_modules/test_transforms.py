@@ -3,7 +3,6 @@
 import copy
 import io
 
-import onnx
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -121,6 +120,7 @@ def test_an_exported_variant_honours_new_lengths_and_resets(strict):
 
 @pytest.mark.filterwarnings("ignore")
 def test_onnx_export_still_gives_an_lstm_node():
+    onnx = pytest.importorskip("onnx")
     torch.onnx.export(accelerate(Tagger()), (torch.ones(4, 1, 3),), file := io.BytesIO(), dynamo=False)
     assert "LSTM" in [node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node]
 

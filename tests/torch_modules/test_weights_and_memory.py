@@ -7,7 +7,6 @@ import pickle
 import weakref
 
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
@@ -107,12 +106,13 @@ def test_gradients_accumulate_each_in_its_own_memory(device):
 
 
 def test_saving_after_a_call(device):
+    safetensors = pytest.importorskip("safetensors.torch")
     module, x = deep(device, peepholes=device == "cpu"), torch.randn(4, 3, INPUT)
     size, want = len(pickle.dumps(module)), run(module, x)
     assert len(pickle.dumps(module)) == pytest.approx(size, abs=100)  # storages are named by their addresses
     file, fresh = io.BytesIO(), deep(device, peepholes=device == "cpu")
     torch.save(module, file)
-    fresh.load_state_dict(safetensors.torch.load(safetensors.torch.save(module.cpu().state_dict())))
+    fresh.load_state_dict(safetensors.load(safetensors.save(module.cpu().state_dict())))
     for other in (copy.deepcopy(module), torch.load(io.BytesIO(file.getvalue()), weights_only=False), fresh):
         assert type(other) is type(module)
         assert_same(run(other.to(device), x), want)
