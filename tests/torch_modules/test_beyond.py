@@ -1,5 +1,7 @@
 """What torch.nn lacks: lengths, resets, cells, steps, Ragged input and the variants, on the engine and off it."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -37,11 +39,12 @@ def random_resets(*shape, device="cpu"):
     return (torch.rand(shape) < 0.3).to(device)
 
 
-@pytest.mark.parametrize("direction", ["bidirectional", "reverse"])
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_every_variant_on_both_paths(variant, direction, device, monkeypatch):
-    if device == "cuda" and (variant not in (*EQUATIONS, "lstm-everything") or direction == "reverse"):
-        pytest.skip("the GPU's own tests cover this variant")
+CPU_CASES = product(["cpu"], VARIANTS, ["bidirectional", "reverse"])
+GPU_CASES = product(["cuda"], [*EQUATIONS, "lstm-everything"], ["bidirectional"])  # its own tests have the others
+
+
+@pytest.mark.parametrize(("device", "variant", "direction"), [*CPU_CASES, *GPU_CASES], indirect=["device"])
+def test_every_variant_on_both_paths(device, variant, direction, monkeypatch):
     options = {"num_layers": 2, direction: True}
     module, net = make_variant(variant, device, **options)
     x, state = torch.randn(6, 4, INPUT, device=device), random_state(module, 4)

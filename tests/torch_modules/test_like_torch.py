@@ -1,6 +1,7 @@
 """Whatever torch.nn takes gives the same results, gradients and errors."""
 
 import random
+from itertools import product
 
 import pytest
 import torch
@@ -53,10 +54,10 @@ def draw_case(seed, device):
     return module, x, random_state(module, *[batch] * (form != "unbatched")) if draw.random() < 0.6 else None
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_results_and_gradients_for_any_arguments(seed, device, engine_only):
-    if device == "cuda" and seed >= 36:
-        pytest.skip("the GPU's share of the cases is done")
+@pytest.mark.parametrize(
+    ("device", "seed"), [*product(["cpu"], range(120)), *product(["cuda"], range(36))], indirect=["device"]
+)
+def test_results_and_gradients_for_any_arguments(device, seed, engine_only):
     module, x, state = draw_case(seed, device)
 
     def seeded(module):
