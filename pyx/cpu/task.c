@@ -27,21 +27,27 @@ static int running_at(const Task* task, int running_before, int64_t step) {
 
 typedef enum { LOAD, STORE, CLEAR } Transfer;
 
-// Moves the member's units of one sequence's h and c from the initial state, or to the final state, or zeros them.
-static void transfer_state(const Loop* loop, int slot, Transfer transfer) {
+// Moves the member's units of h and c from the initial state, or to the final state, or zeros them, for some slots.
+static void transfer_states(const Loop* loop, int first, int last, Transfer transfer) {
   const Task* task = loop->task;
   const Workspace* workspace = loop->workspace;
-  for (int part = 0; part < 2 && task->final[part]; part++) {
+  for (int part = 0; first < last && part < 2 && task->final[part]; part++) {
     const Slice* slice = &loop->slices[part ? 0 : task->pass->stage_count - 1];
-    const int64_t width = part ? c_width(task->pass) : h_width(task->pass);
-    const ptrdiff_t at = (task->sequences[slot].index * width + slice->first_unit) * loop->element_size;
-    const size_t size = (slice->last_unit - slice->first_unit) * loop->element_size;
-    char* own = (part ? workspace->carry : workspace->h[workspace->current]) + slot * workspace->state_stride +
-                slice->first_unit * loop->element_size;
-    if (transfer == LOAD) memcpy(own, task->initial[part] + at, size);
-    else if (transfer == STORE) memcpy(task->final[part] + at, own, size);
-    else memset(own, 0, size);
+    const ptrdiff_t offset = slice->first_unit * loop->element_size, stride = workspace->state_stride;
+    const size_t size = slice->last_unit * loop->element_size - offset, row_size = state_size(task->network, part);
+    char* own = (part ? workspace->carry : workspace->h[workspace->current]) + first * stride + offset;
+    char* given = transfer == LOAD ? (char*)task->initial[part] : task->final[part];
+    for (const Sequence *sequence = task->sequences + first, *end = task->sequences + last; sequence < end;
+         sequence++, own += stride)
+      if (transfer == LOAD) memcpy(own, given + sequence->index * row_size + offset, size);
+      else if (transfer == STORE) memcpy(given + sequence->index * row_size + offset, own, size);
+      else memset(own, 0, size);
   }
+}
+
+static void clear_at_resets(const Loop* loop, int64_t step, int running) {
+  for (int slot = 0; loop->task->call->resets && slot < running; slot++)
+    if (starts_afresh(loop->task, &loop->task->sequences[slot], step)) transfer_states(loop, slot, slot + 1, CLEAR);
 }
 
 static void multiply_input(const Loop* loop, int stage, int first, int last, bool backwards, int rows,
@@ -198,10 +204,9 @@ static int run_step(const Loop* loop, const Step* step) {
   if (task->track && task->track->dropout) drop_outputs(loop, step);
   loop->workspace->current ^= 1;
   const int running = running_at(task, step->rows, step->index + 1);
-  for (int slot = 0; task->call->resets && slot < running; slot++)
-    if (starts_afresh(task, &task->sequences[slot], step->index + 1)) transfer_state(loop, slot, CLEAR);
+  clear_at_resets(loop, step->index + 1, running);
   arrive(loop->member);
-  for (int slot = running; slot < step->rows; slot++) transfer_state(loop, slot, STORE);
+  transfer_states(loop, running, step->rows, STORE);
   return running;
 }
 
@@ -220,8 +225,8 @@ void run_task(const Task* task, Member* member, Workspace* workspace) {
       task, member, workspace, {{0}}, size, input_width(pass) * size, h_width(pass) * both, c_width(pass) * both};
   for (int stage = 0; stage < pass->stage_count; stage++)
     loop.slices[stage] = member_slice(&pass->stages[stage].matrices[RECURRENT], member);
-  for (int slot = 0; slot < task->count; slot++)
-    transfer_state(&loop, slot, task->initial[0] && !starts_afresh(task, &task->sequences[slot], 0) ? LOAD : CLEAR);
+  transfer_states(&loop, 0, task->count, task->initial[0] ? LOAD : CLEAR);
+  clear_at_resets(&loop, 0, task->count);
   arrive(member);
 
   for (Step step = {.rows = task->count}; step.rows;) {

@@ -119,6 +119,7 @@ def estimate(
     chunk_time = _overlapped(
         chunk_time, evicted * (input_size + np.minimum(recurrent_size, room) + products_size) / rates.far
     )
+    chunk_time += rates.stage
     # A thread that runs more passes than its cache holds finds their weights gone at each task.
     held = (size[0] + (work.layers - 1) * size[1]) * work.directions / spread
     cold = np.clip(held / room - 1, 0, 1) * (1 - evicted) * np.minimum(size, room) / rates.far
@@ -135,11 +136,12 @@ def estimate(
         first_wave = np.where(spread > 1, np.maximum(task[0], task[1]), task[0])
         one_group = first_wave + (np.ceil(work.layers / spread) - 1 + (spread - 1) * chunk_steps / steps) * task[1]
     idle_step = fixed + recurrent_size / rates.near
-    longest_alone = longest * idle_step * np.ceil(work.layers * work.directions / spread)
+    row_costs = per_row + chunk_time / chunk + recurrent / np.maximum(width, 16)
+    longest_alone = longest * (idle_step + row_costs[0]) * np.ceil(work.layers * work.directions / spread)
     cycles = np.maximum(one_group * np.ceil(groups / slots), longest_alone)
     cycles += (threads > 1) * (rates.start + rates.start_thread * threads)
     cycles += ((input_product == Product.TILE) | (recurrent_product == Product.TILE)) * rates.tile_start
-    row_cost = per_row + chunk_time[1 if work.layers > 1 else 0] / chunk + recurrent / np.maximum(width, 16)
+    row_cost = row_costs[1 if work.layers > 1 else 0]
     return Estimate(np.where(slots > sequences, np.inf, cycles), groups, idle_step / row_cost, held > room)
 
 
