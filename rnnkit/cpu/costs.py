@@ -1,6 +1,7 @@
 """An estimate, in cycles, of a call's time under each of many divisions at once.
 
-What matters is the order of the estimates. The rates were fitted to timings of a Xeon with 2 and with 16 cores.
+What matters is the order of the estimates. The rates were fitted to timings of a Xeon with 2 and with 16 cores,
+and checked on two cores of a Zen 5.
 """
 
 import os
@@ -21,7 +22,7 @@ _SC_LEVEL2_CACHE_SIZE = 191
 class Rates:
     cache: float = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 0) or 2**20  # bytes of L2 cache in a core
     clock: float = 3e9  # cycles a second
-    usable: float = 0.78  # the share of it that weights can keep
+    usable: float = 0.7  # the share of it that weights can keep
     near: float = 34  # bytes a cycle from that cache
     far: float = 11  # and from beyond it
     shared: float = 1.3  # and from other cores
