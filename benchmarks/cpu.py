@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 
 import rnnkit as rk
 from benchmarks import cpu_training, timing, workloads
-from benchmarks.cpu_peers import FORMS, Form, Job, Way
+from benchmarks.cpu_peers import FORMS, Form, Job, Way, accelerated, module_forms
 from benchmarks.workloads import Workload
 
 # For each mode, each library's forms. Training is forward and backward; new-weights also loads the weights each time.
@@ -34,7 +34,10 @@ MODES: dict[str, dict[str, Callable[[Job], Iterator[Form]]]] = {
     "inference": FORMS,
     "training": {"rnnkit": cpu_training.rnnkit_forms, "torch": cpu_training.torch_forms},
     "new-weights": {"rnnkit": partial(cpu_training.rnnkit_forms, new_weights=True), "torch": cpu_training.torch_forms},
+    "module": {"rnnkit": partial(accelerated, module_forms), "torch": module_forms},
+    "module-training": {"rnnkit": partial(accelerated, cpu_training.torch_forms), "torch": cpu_training.torch_forms},
 }
+FORWARD_ONLY = ("inference", "module")
 PEERS = [name for name in FORMS if name != "rnnkit"]
 AGREEMENT = 5e-5  # above the peers' approximate activations, and far below any lowered precision
 HOPELESS = 1.5  # once a thread count is this many times slower than a larger one, fewer threads are not tried
@@ -54,7 +57,7 @@ def fma_loop() -> Callable[[], float]:
 
 def inference_mode(mode: str, libraries: list[str]) -> Any:
     """Entered once, so that PyTorch does not pay for it in every call."""
-    applies = mode == "inference" and "torch" in libraries
+    applies = mode in FORWARD_ONLY and "torch" in libraries
     return importlib.import_module("torch").inference_mode() if applies else contextlib.nullcontext()
 
 
@@ -129,7 +132,7 @@ def run_row(workload: Workload, peers: list[str], fma: Callable[[], float], argu
     contenders = [way.contender for way, _, _ in chosen.values()]
     *times, fma_time = timing.race([*contenders, timing.Contender("peak", fma)], 0.75 * seconds, arguments.rounds)
     speedup = min(times[1:], default=float("nan")) / times[0]
-    products = 1 if mode == "inference" else 3  # backward has two for each of forward's
+    products = 1 if mode in FORWARD_ONLY else 3  # backward has two for each of forward's
     rate, core_peak = products * job.flops / times[0], fma() / fma_time
     cells = [
         f"{1e3 * time / len(job.batches):9.4f} {contender.name:<11}"
@@ -179,7 +182,7 @@ def main() -> None:
         speedups = {
             workload.name: run_row(workload, peers, fma, arguments)
             for workload in workloads.CPU
-            if workload.name in arguments.rows and (arguments.mode == "inference" or not workload.streaming)
+            if workload.name in arguments.rows and (arguments.mode in FORWARD_ONLY or not workload.streaming)
         }
     if peers and speedups:
         worst = min(speedups, key=speedups.__getitem__)

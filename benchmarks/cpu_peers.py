@@ -66,24 +66,42 @@ def rnnkit_forms(job: Job) -> Iterator[Form]:
     yield form
 
 
-def torch_forms(job: Job) -> Iterator[Form]:
+def torch_way(name: str, calls: list[Any], read: Callable[[Any], Any], honours_lengths: bool, threads: int) -> Way:
+    import torch
+
+    prepare = partial(torch.set_num_threads, threads)
+    return way_of(f"{threads}t{name}", calls, lambda result: read(result).numpy(), prepare, honours_lengths)
+
+
+def accelerated(forms: Callable[..., Iterator[Form]], job: Job) -> Iterator[Form]:
+    import rnnkit.torch
+
+    yield list(forms(job, rnnkit.torch.accelerate))[-1]
+
+
+def module_forms(job: Job, convert: Callable[[Any], Any] = lambda module: module) -> Iterator[Form]:
+    """Of the torch.nn module, after `convert`. The last honours lengths."""
     import torch
     from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-    module, workload = twins.torch_module(job.net), job.workload
+    module, workload = convert(twins.torch_module(job.net)), job.workload
     state = [torch.from_numpy(part) for part in job.state]
     batches = [(torch.from_numpy(x), torch.from_numpy(lengths)) for x, lengths in job.batches]
 
-    def form(name: str, calls: list[Any], read: Callable[[Any], Any], honours_lengths: bool, threads: int) -> Way:
-        prepare = partial(torch.set_num_threads, threads)
-        return way_of(f"{threads}t{name}", calls, lambda result: read(result).numpy(), prepare, honours_lengths)
-
     calls = [partial(module, x, _public(state) if state else None) for x, _ in batches]
-    yield partial(form, " padded" * workload.ragged, calls, lambda result: result[0], not workload.ragged)
+    yield partial(torch_way, " padded" * workload.ragged, calls, lambda result: result[0], not workload.ragged)
     if workload.ragged:
         calls = [partial(module, pack_padded_sequence(*batch, enforce_sorted=False)) for batch in batches]
-        yield partial(form, " packed", calls, lambda result: pad_packed_sequence(result[0])[0], True)
+        yield partial(torch_way, " packed", calls, lambda result: pad_packed_sequence(result[0])[0], True)
+
+
+def torch_forms(job: Job) -> Iterator[Form]:
+    import torch
+
+    yield from module_forms(job)
+    workload = job.workload
     if workload.streaming and "proj_size" not in workload.options:
+        module, state = twins.torch_module(job.net), [torch.from_numpy(part) for part in job.state]
         name = f"rnn_{module.nonlinearity}" if workload.cell == "RNN" else workload.cell.lower()
         cell = getattr(torch, f"{name}_cell")  # what nn.LSTMCell and nn.GRUCell call
         layers = [(_public([part[k] for part in state]), *weights) for k, weights in enumerate(module.all_weights)]
@@ -94,7 +112,9 @@ def torch_forms(job: Job) -> Iterator[Form]:
                 x = x[0] if isinstance(x, tuple) else x
             return x
 
-        yield partial(form, " cell", [partial(step, batches[0][0][0])], lambda y: y[None], True)
+        yield partial(
+            torch_way, " cell", [partial(step, torch.from_numpy(job.batches[0][0][0]))], lambda y: y[None], True
+        )
 
 
 def _onnx_forms(job: Job, load: Callable[[bytes, int], Callable[[Any], Any]]) -> Iterator[Form]:

@@ -1,6 +1,6 @@
 """Each library's ways to run a workload forward and backward on the CPU, to the gradients of x and all parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import rnnkit as rk
 from benchmarks import twins
-from benchmarks.cpu_peers import Form, Job, Way, way_of
+from benchmarks.cpu_peers import Form, Job, Way, torch_way, way_of
 
 
 def _batches(job: Job) -> list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
@@ -38,11 +38,11 @@ def rnnkit_forms(job: Job, new_weights: bool = False) -> Iterator[Form]:
     yield form
 
 
-def torch_forms(job: Job) -> Iterator[Form]:
+def torch_forms(job: Job, convert: Callable[[Any], Any] = lambda module: module) -> Iterator[Form]:
     import torch
     from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-    module, ragged = twins.torch_module(job.net).train(), job.workload.ragged
+    module, ragged = convert(twins.torch_module(job.net)).train(), job.workload.ragged
     batches = [tuple(map(torch.from_numpy, batch)) for batch in _batches(job)]
 
     def padded(x: Any, dy: Any) -> Any:
@@ -51,12 +51,9 @@ def torch_forms(job: Job) -> Iterator[Form]:
     def packed(x: Any, dy: Any) -> Any:
         return x._replace(data=torch.autograd.grad(module(x)[0].data, [x.data, *module.parameters()], dy.data)[0])
 
-    def form(name: str, calls: list[Any], read: Any, honours_lengths: bool, threads: int) -> Way:
-        return way_of(f"{threads}t{name}", calls, read, partial(torch.set_num_threads, threads), honours_lengths)
-
     calls = [partial(padded, x.detach().requires_grad_(), dy) for x, dy, _ in batches]
-    yield partial(form, " padded" * ragged, calls, torch.Tensor.numpy, not ragged)
+    yield partial(torch_way, " padded" * ragged, calls, lambda dx: dx, not ragged)
     if ragged:
         pairs = [[pack_padded_sequence(a, lengths, enforce_sorted=False) for a in pair] for *pair, lengths in batches]
         calls = [partial(packed, x._replace(data=x.data.requires_grad_()), dy) for x, dy in pairs]
-        yield partial(form, " packed", calls, lambda dx: pad_packed_sequence(dx)[0].numpy(), True)
+        yield partial(torch_way, " packed", calls, lambda dx: pad_packed_sequence(dx)[0], True)

@@ -5,6 +5,7 @@ Sizes are drawn evenly on a logarithmic scale, and drawn again if the call would
 
 import argparse
 import importlib.util
+import itertools
 import os
 import statistics
 import warnings
@@ -33,7 +34,13 @@ VARIANTS: list[tuple[str, dict[str, Any], tuple[str, ...]]] = [  # each with the
     ("LSTM", {"clip": 3.0, "gate_activation": "hard_sigmoid"}, ONNX),
     ("GRU", {"reset_after": False}, (*ONNX, "openvino")),
 ]
-INTERFACES = {"call": "inference", "step": "inference", "vjp": "training"}  # with their modes of benchmarks.cpu
+INTERFACES = {  # with their modes of benchmarks.cpu
+    "call": "inference",
+    "step": "inference",
+    "vjp": "training",
+    "module": "module",
+    "module training": "module-training",
+}
 # ONNX Runtime has no such switch, and so takes no part.
 AVX2 = {
     "RNNKIT_ISA": "avx2",
@@ -49,18 +56,19 @@ class Case(NamedTuple):
     peers: list[str]
 
 
-def draw(random: np.random.Generator, installed: list[str]) -> Case:
+def draw(random: np.random.Generator, interface: str, installed: list[str]) -> Case:
     def size(least: int, most: int) -> int:
         return round(least * (most / least) ** random.random())
 
-    interface = str(random.choice(list(INTERFACES)))
     cell, options, peers = VARIANTS[random.integers(len(VARIANTS))]
-    hidden, batch, steps = size(4, 2048), size(1, 4096), 1 if interface == "step" else size(2, 10_000)
+    hidden, batch, steps = size(4, 2048), size(1, 4096), size(2, 10_000)
+    if interface == "step" or (interface == "module" and random.random() < 0.1):
+        steps = 1
     if "proj_size" in options:
         options = {"proj_size": size(1, hidden - 1)}
     if random.random() < 0.15:
         options, peers = options | {"dtype": "float64"}, tuple(peer for peer in peers if peer == "torch")
-    form = "dense" if interface == "step" or batch == 1 else random.choice(["dense", "dense", "skewed", "sentences"])
+    form = "dense" if steps == 1 or batch == 1 else random.choice(["dense", "dense", "skewed", "sentences"])
     workload = Workload(
         interface,
         cell,
@@ -69,25 +77,27 @@ def draw(random: np.random.Generator, installed: list[str]) -> Case:
         batch,
         steps if form == "dense" else None,
         int(random.choice([1, 1, 2, 3])),
-        interface != "step" and random.random() < 0.35,
+        steps > 1 and random.random() < 0.35,
         options,
         steps if form == "skewed" else None,
     )
     return Case(interface, workload, [p for p in peers if p in installed and p in cpu.MODES[INTERFACES[interface]]])
 
 
+def can_be_timed(case: Case) -> bool:
+    workload, lengths = case.workload, case.workload.lengths()
+    padded = int(lengths.max()) * workload.batch
+    elements = padded * (workload.input_size + workload.directions * workload.hidden_size)
+    steps = lengths.max() * workload.num_layers * workload.directions
+    if INTERFACES[case.interface] not in cpu.FORWARD_ONLY and steps > MOST_TRAINING_STEPS:
+        return False
+    return bool(case.peers and workload.flops() * padded / lengths.sum() < MOST_FLOPS and elements < MOST_ELEMENTS)
+
+
 def cases(seed: int, installed: list[str]) -> Iterator[Case]:
     random = np.random.default_rng(seed)
-    while True:
-        case = draw(random, installed)
-        workload, lengths = case.workload, case.workload.lengths()
-        padded = int(lengths.max()) * workload.batch
-        elements = padded * (workload.input_size + workload.directions * workload.hidden_size)
-        steps = lengths.max() * workload.num_layers * workload.directions
-        flops = workload.flops() * padded / lengths.sum()
-        small = flops < MOST_FLOPS and elements < MOST_ELEMENTS
-        if case.peers and small and (INTERFACES[case.interface] == "inference" or steps < MOST_TRAINING_STEPS):
-            yield case
+    for interface in itertools.cycle(INTERFACES):
+        yield next(filter(can_be_timed, (draw(random, interface, installed) for _ in itertools.count())))
 
 
 def speedup(index: int, case: Case, threads: int, seconds: float) -> float:

@@ -82,7 +82,7 @@ cdef class Description:
         table = bytearray(count * sizeof(void*))
         cdef const void** pointers = <const void**><char*>table
         for i in range(count):
-            weight, shape = weights[i], self.shapes[i]
+            weight, shape = weights[i], as_shape(self.shapes[i])
             if converts:
                 pointers[i] = dense_address(self.keys[i], weight, self.type_number, shape, bound.parameters)
                 continue
