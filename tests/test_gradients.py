@@ -9,6 +9,7 @@ import rnnkit as rk
 from rnnkit.activations import DEFAULTS
 from rnnkit.cpu import gradients
 from rnnkit.cpu.division import Product
+from rnnkit.cpu.isa import selected
 from rnnkit.cpu.planner import Planner
 from tests.agreement import FLOORS, assert_same_results
 from tests.derivatives import assert_matches_differences, assert_same_gradients, cotangents, flat, gradients_of, pull
@@ -118,13 +119,14 @@ def test_any_division_of_the_work_gives_the_same_gradients(data):
     hidden, variant = draw(4, 16, 40, 70, 130), draw(*EQUATIONS, "lstm-peepholes")
     options = {"num_layers": draw(1, 2, 3), "bidirectional": draw(False, True), "backend": draw("fused", "blas")}
     options |= {"proj_size": hidden * 2 // 3} if variant == "lstm-projected" else {}
-    net = make(variant, draw(1, 5, 70), hidden, dropout=draw(0, 0.3), **options)
+    dtype = "float32" if selected() == "amx" else "float64"  # the stricter, but the tile unit has only float32
+    net = make(variant, draw(1, 5, 70), hidden, dropout=draw(0, 0.3), dtype=dtype, **options)
     lengths = [6, *data.draw(st.lists(st.integers(0, 9), min_size=2, max_size=20))]
-    arguments = (*ragged_arguments(net, lengths), isinstance(net, rk.LSTM))
+    arguments = (*ragged_arguments(net, lengths, dtype), isinstance(net, rk.LSTM))
     want = exact_gradients(net, *arguments, seed=5)
 
-    def drawn_division(planner):
-        input_product, recurrent_product = draw(*planner.products)
+    def drawn_division(planner, never=None):
+        input_product, recurrent_product = draw(*(pair for pair in planner.products if never not in pair))
         return choose(planner, 1, 1, 1, 1)._replace(
             teams=draw(1, 2, 3),
             team_size=draw(1, 2, 3),
@@ -137,10 +139,12 @@ def test_any_division_of_the_work_gives_the_same_gradients(data):
     choose, threads = Planner.choose, rk.get_num_threads()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Planner, "choose", lambda planner, *_: drawn_division(planner))
-        patch.setattr(gradients, "_division", lambda planner, *_: (drawn_division(planner), draw(1, 2, 3, 4, 5)))
+        patch.setattr(
+            gradients, "_division", lambda planner, *_: (drawn_division(planner, Product.IN_PLACE), draw(1, 2, 3, 4, 5))
+        )
         patch.setattr("rnnkit.cpu.threads.limit", max(threads, 5))
         got = gradients_of(net, *arguments, seed=5)
-    assert_same_gradients(got, want, FLOORS["float32"])
+    assert_same_gradients(got, want, FLOORS[dtype])
 
 
 @pytest.mark.parametrize("pre_activation", [20, -20, 89, -89, 1e4, -1e4, 1e30, -1e30])

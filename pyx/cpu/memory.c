@@ -25,7 +25,8 @@ void* allocate(size_t size) {
   const size_t whole = round_up(size + !size, alignment);
   char* block = aligned_alloc(alignment, whole);
   if (!block) return NULL;
-  if (large) madvise(block, whole, MADV_HUGEPAGE);
+  // A long block does not make up its last huge page, as that would be resident.
+  if (large) madvise(block, size > 2 * HUGE_PAGE ? whole - HUGE_PAGE * (size < whole) : whole, MADV_HUGEPAGE);
   ASAN_POISON_MEMORY_REGION(block + size, whole - size);
   return block;
 }

@@ -64,8 +64,10 @@ ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const R
     const int64_t uneven_share = panels_per_line(matrix) * panel + 3 * CACHE_LINE;
     sizes.state_stride = larger(sizes.state_stride, row_stride(matrix->panels * panel / matrix->gates));
     sizes.zeros = larger(sizes.zeros, round_up(matrix->panels * panel, CACHE_LINE));
-    sizes.products =
-        larger(sizes.products, chunk_rows * round_up(matrix->panels * panel + team_size * uneven_share, CACHE_LINE));
+    const size_t products = round_up(matrix->panels * panel + team_size * uneven_share, CACHE_LINE);  // of a row
+    sizes.inputs[stage] = chunk_rows * products;
+    sizes.recurrents = larger(sizes.recurrents, group_rows * products);
+    sizes.team += sizes.inputs[stage];
     sizes.operand =
         larger(sizes.operand, group_rows * operand_row_size(network->products[division->recurrent_product], matrix));
   }
@@ -76,23 +78,27 @@ ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const R
   sizes.rows = chunk_rows * sizeof(int64_t);
   sizes.weights = larger(weights_size(network, division, network->passes, team_size),
                          weights_size(network, division, &network->passes[last_pass], team_size));
-  sizes.team = 4 * sizes.state + sizes.weights + (RK_MAX_STAGES + 1) * sizes.products +
-               team_size * (sizes.x + sizes.operand + sizes.zeros + sizes.rows);
+  sizes.team += 4 * sizes.state + sizes.weights + sizes.recurrents +
+                team_size * (sizes.x + sizes.operand + sizes.zeros + sizes.rows);
   return sizes;
+}
+
+// Takes `size` bytes for the team, and returns the member's equal share of them.
+static void* own_part(char** next, size_t size, const Member* member) {
+  return (char*)take(next, size) + member->rank * (size / member->size / CACHE_LINE * CACHE_LINE);
 }
 
 Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* next) {
   Workspace workspace = {.chunk_rows = sizes->chunk_rows, .state_stride = sizes->state_stride};
   workspace.h[0] = take(&next, sizes->state), workspace.h[1] = take(&next, sizes->state);
   workspace.between = take(&next, sizes->state), workspace.carry = take(&next, sizes->state);
-  const size_t products = sizes->products / member->size / CACHE_LINE * CACHE_LINE;
-  const size_t weights = sizes->weights / member->size / CACHE_LINE * CACHE_LINE;
-  next += member->rank *
-          (weights + (RK_MAX_STAGES + 1) * products + sizes->x + sizes->operand + sizes->zeros + sizes->rows);
-  workspace.rows = take(&next, sizes->rows), workspace.zeros = take(&next, sizes->zeros);
-  workspace.x = take(&next, sizes->x), workspace.operand = take(&next, sizes->operand);
-  workspace.recurrents = take(&next, products);
-  for (int stage = 0; stage < RK_MAX_STAGES; stage++) workspace.inputs[stage] = take(&next, products);
-  workspace.weights = next;
+  workspace.rows = own_part(&next, member->size * sizes->rows, member);
+  workspace.zeros = own_part(&next, member->size * sizes->zeros, member);
+  workspace.x = own_part(&next, member->size * sizes->x, member);
+  workspace.operand = own_part(&next, member->size * sizes->operand, member);
+  workspace.recurrents = own_part(&next, sizes->recurrents, member);
+  for (int stage = 0; stage < RK_MAX_STAGES; stage++)
+    workspace.inputs[stage] = own_part(&next, sizes->inputs[stage], member);
+  workspace.weights = own_part(&next, sizes->weights, member);
   return workspace;
 }

@@ -6,7 +6,7 @@
 typedef struct {  // bytes of each part, for a team of at most the planned size
   int chunk_rows;
   ptrdiff_t state_stride;
-  size_t state, products, x, operand, zeros, rows, weights;
+  size_t state, inputs[RK_MAX_STAGES], recurrents, x, operand, zeros, rows, weights;
   size_t team;  // all together
 } ScratchSizes;
 
