@@ -56,8 +56,8 @@ class CpuEngine:
     def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
         runner, tape, extent = self._current(), Tape(*dropout), _extent(call.batch)
         # Weights change at each step of training, so a packed copy would only take memory. The tile unit needs one.
-        if runner.network.weights is not None and runner.isa != "amx":
-            runner, call = runner.without_weights, call._replace(weights=list(runner.network.weights.values()))
+        if (own := runner.network.weights) is not None and runner.isa != "amx":
+            runner, call = runner.without_weights, call._replace(weights=list(own.values()))
         result = Result(*runner.kernel.forward(call, extent, tape))
         return result, CpuRecording(tape, runner.planner, extent, call.threads)
 
