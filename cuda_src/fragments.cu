@@ -32,8 +32,11 @@ RK_INLINE void pack(const Arguments& a, int direction, int block, int tile) {
   };
 
   // Lane 4g + q has rows 2g + p and depths 4q + 2h + j of a tile, in the order h, p, j. One word holds both j.
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int first_row = (warp / part.depth_warps * part.row_tiles + tile % part.row_tiles) * 16 + lane / 4 * 2;
+  // Transposed, it has rows 4g + p and 4g + 2 + p of a pair of tiles.
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, m = tile % part.row_tiles;
+  const bool paired = a.transposed && (m | 1) < part.row_tiles;
+  const int first_row = warp / part.depth_warps * part.row_tiles * 16 +
+                        (paired ? m / 2 * 32 + lane / 4 * 4 + m % 2 * 2 : m * 16 + lane / 4 * 2);
   const int first_depth = (warp % part.depth_warps * part.depth_tiles + tile / part.row_tiles) * 16 + lane % 4 * 4;
   unsigned high[4], low[4];
 #pragma unroll

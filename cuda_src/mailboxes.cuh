@@ -17,6 +17,21 @@ RK_INLINE unsigned within_units(unsigned depth) {
   return DEPTH == BLOCKS * UNITS ? depth : min(depth, BLOCKS * UNITS - 4u);
 }
 
+// Even and odd steps' mail, in each block's shared memory.
+template <typename Element, int PITCH>
+struct alignas(16) SharedRoom {
+  Element mail[2][COLUMNS][PITCH];
+  ByteBarrier arrivals[2];  // of what comes through the cluster
+
+  RK_INLINE void open() {
+    if constexpr (IN_CLUSTER) arrivals[0].open(), arrivals[1].open();
+  }
+};
+
+struct alignas(16) NoRoom {
+  RK_INLINE void open() {}
+};
+
 // For one block or one cluster: a copy in each block's shared memory.
 template <int UNITS>
 class SharedMailbox {
@@ -24,14 +39,7 @@ class SharedMailbox {
   static constexpr int PITCH = (BLOCKS * UNITS + 15) / 32 * 32 + 16;
 
  public:
-  struct alignas(16) Room {
-    Stored outputs[2][COLUMNS][PITCH];
-    ByteBarrier arrivals[2];  // of the other blocks' outputs
-
-    RK_INLINE void open() {
-      if constexpr (IN_CLUSTER) arrivals[0].open(), arrivals[1].open();
-    }
-  };
+  typedef SharedRoom<Stored, PITCH> Room;
 
   // The room's barriers go on counting from one tile to the next.
   RK_INLINE SharedMailbox(Room& room, unsigned*, unsigned earlier_steps, int step)
@@ -39,7 +47,7 @@ class SharedMailbox {
 
   // Whole warps call it, with neighbouring units in neighbouring lanes.
   RK_INLINE void put(int column, int unit, Stored output, bool wanted) const {
-    Stored* own = &room.outputs[count % 2][column][rank_in_team() * UNITS + unit];
+    Stored* own = &room.mail[count % 2][column][rank_in_team() * UNITS + unit];
     if constexpr (IN_CLUSTER) {
       unsigned word = bits_of(output);
       if constexpr (!SPLIT) word |= __shfl_down_sync(~0u, word, 1) << 16;
@@ -60,7 +68,7 @@ class SharedMailbox {
   // A column's quads at depth, depth + 16 and so on, or anything if it is not wanted. No thread asks beyond DEPTH.
   template <int DEPTH, int COUNT>
   RK_INLINE void receive(unsigned column, unsigned depth, bool wanted, Quad (&quads)[COUNT]) const {
-    const Stored* source = room.outputs[count % 2][wanted ? column : 0];  // lanes that read the same quad cost nothing
+    const Stored* source = room.mail[count % 2][wanted ? column : 0];  // lanes that read the same quad cost nothing
     if constexpr (IN_CLUSTER) room.arrivals[count % 2].wait(count / 2 % 2);
 #pragma unroll
     for (int k = 0; k < COUNT; k++) quads[k] = *(const Quad*)(source + within_units<DEPTH, UNITS>(depth + 16 * k));
@@ -87,9 +95,7 @@ class GlobalMailbox {
   RK_INLINE unsigned staleness(uint4 w) const { return (w.x ^ tag) | (w.y ^ tag) | (w.z ^ tag) | (w.w ^ tag); }
 
  public:
-  struct alignas(16) Room {
-    RK_INLINE void open() {}
-  };
+  typedef NoRoom Room;
 
   // Each tile has its own words, [2, COLUMNS, BLOCKS * UNITS].
   RK_INLINE GlobalMailbox(Room&, unsigned* words, unsigned, int step)

@@ -16,16 +16,21 @@ struct Gathering {
 
   float terms[COUNT][TERMS];
 
-  // `read` takes a place in the column's mail.
-  template <typename Read>
-  RK_INLINE void collect(Read read) {
+  // Every lane reads every term, as a branch for each would take all the registers. Those with no unit drop the sum.
+  template <typename Word, typename Read>
+  RK_INLINE void collect(const Word* mail, Read read) {
+    constexpr int ROUND = GROUPS * UNITS;  // the words that the warp takes for each term
 #pragma unroll
-    for (int i = 0; i < COUNT; i++)
+    for (int i = 0; i < COUNT; i++) {
+      const int first = min((int)(threadIdx.x % 32) + 32 * i, ROUND - 1);
+      const Word* own = mail + first;
 #pragma unroll
       for (int term = 0; term < TERMS; term++) {
-        const int own = threadIdx.x % 32 + 32 * i, at = term * GROUPS * UNITS + own;
-        terms[i][term] = own < GROUPS * UNITS && ((term + 1) * GROUPS <= BLOCKS || at < BLOCKS * UNITS) ? read(at) : 0;
+        const bool exists = (term + 1) * GROUPS <= BLOCKS || first + term * ROUND < BLOCKS * UNITS;
+        const float word = read(exists ? own + term * ROUND : own);
+        terms[i][term] = exists ? word : 0;
       }
+    }
   }
 
   // Lane l gets the units l, l + 32 and so on.
@@ -49,35 +54,33 @@ class SharedSums {
   static constexpr int PITCH = (BLOCKS * UNITS + 15) / 16 * 16 + 4;  // the 4 spreads a warp's columns over the banks
 
  public:
-  struct alignas(16) Room {
-    float sums[2][COLUMNS][PITCH];
-    ByteBarrier arrivals[2];  // of the other blocks' sums
-
-    RK_INLINE void open() {
-      if constexpr (IN_CLUSTER) arrivals[0].open(), arrivals[1].open();
-    }
-  };
+  typedef SharedRoom<float, PITCH> Room;
 
   // `count` goes on from one tile to the next.
   RK_INLINE SharedSums(Room& room, unsigned*, unsigned count) : room(room), count(count) {}
 
   RK_INLINE void expect(int columns) const {
     if constexpr (IN_CLUSTER)
-      if (threadIdx.x == 0) room.arrivals[count % 2].expect(columns * (BLOCKS - 1) * UNITS * sizeof(float));
+      if (threadIdx.x == 0) room.arrivals[count % 2].expect(columns * BLOCKS * UNITS * sizeof(float));
   }
 
-  // Two neighbouring units of a block.
-  RK_INLINE void send(unsigned block, unsigned column, unsigned unit, float2 sums) const {
-    float2* own = (float2*)&room.sums[count % 2][column][rank_in_team() * UNITS + unit];
-    if (!IN_CLUSTER || block == rank_in_team()) *own = sums;
-    else if constexpr (IN_CLUSTER)
-      store_to_block(block, own, uint2{bits_of(sums.x), bits_of(sums.y)}, &room.arrivals[count % 2]);
+  // Neighbouring units of block + further. In a cluster, a block's own take the same way as the others'.
+  template <int COUNT>
+  RK_INLINE void send(bool wanted, int block, int further, int column, int unit, const float (&sums)[COUNT]) const {
+    struct alignas(4 * COUNT) Words {
+      unsigned of[COUNT];
+    } words;
+    for (int i = 0; i < COUNT; i++) words.of[i] = bits_of(sums[i]);
+    Words* own = (Words*)(room.mail[count % 2][column] + rank_in_team() * UNITS + unit);
+    if constexpr (IN_CLUSTER)
+      store_to_block_if(wanted, (unsigned)(block + further) % BLOCKS, own, words.of, &room.arrivals[count % 2]);
+    else if (wanted) *own = words;
   }
 
   RK_INLINE void receive(unsigned column, float (&sums)[Gathering<UNITS>::COUNT]) const {
     if constexpr (IN_CLUSTER) room.arrivals[count % 2].wait(count / 2 % 2);
     Gathering<UNITS> gathering;
-    gathering.collect([&](int at) { return room.sums[count % 2][column][at]; });
+    gathering.collect(room.mail[count % 2][column], [](const float* at) { return *at; });
     gathering.add_up(sums);
   }
 
@@ -93,18 +96,20 @@ class GlobalSums {
   const unsigned tag;
 
  public:
-  struct alignas(16) Room {
-    RK_INLINE void open() {}
-  };
+  typedef NoRoom Room;
 
   RK_INLINE GlobalSums(Room&, unsigned* words, unsigned count)
       : words(words + count % 2 * BLOCKS * COLUMNS * BLOCKS * UNITS), tag(~count >> 1 & 1) {}
 
   RK_INLINE void expect(int) const {}
 
-  RK_INLINE void send(unsigned block, unsigned column, unsigned unit, float2 sums) const {
-    store_relaxed(words + ((block * COLUMNS + column) * BLOCKS + rank_in_team()) * UNITS + unit,
-                  uint2{(bits_of(sums.x) & ~1u) | tag, (bits_of(sums.y) & ~1u) | tag});
+  template <int COUNT>
+  RK_INLINE void send(bool wanted, int block, int further, int column, int unit, const float (&sums)[COUNT]) const {
+    unsigned tagged[COUNT];
+    for (int i = 0; i < COUNT; i++) tagged[i] = (bits_of(sums[i]) & ~1u) | tag;
+    unsigned* own = words + (((block * COLUMNS + column) * BLOCKS + rank_in_team()) * UNITS + unit);
+    compute_now(own);  // so that `further` stays a constant in the instruction
+    store_relaxed_if(wanted, own + further * COLUMNS * BLOCKS * UNITS, tagged);
   }
 
   RK_INLINE void receive(unsigned column, float (&sums)[Gathering<UNITS>::COUNT]) const {
@@ -113,11 +118,12 @@ class GlobalSums {
     unsigned stale;
     do {
       stale = 0;
-      gathering.collect([&](int at) {
-        const unsigned word = load_word_relaxed(source + at) ^ tag;
+      gathering.collect(source, [&](const unsigned* at) {
+        const unsigned word = load_word_relaxed(at) ^ tag;
         stale |= word;
         return __uint_as_float(word);
       });
+      compute_now(stale);  // or else each word is tested by itself
     } while (stale & 1);
     __syncwarp();
     gathering.add_up(sums);

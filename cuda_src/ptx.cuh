@@ -59,6 +59,7 @@ RK_INLINE uint4 load_matrices(const uint4* row) {
 // Keeps the compiler from putting off the computation of x until it is used.
 RK_INLINE void compute_now(float& x) { asm volatile("" : "+f"(x)); }
 RK_INLINE void compute_now(unsigned& x) { asm volatile("" : "+r"(x)); }
+RK_INLINE void compute_now(unsigned*& x) { asm volatile("" : "+l"(x)); }
 
 RK_INLINE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
@@ -76,11 +77,20 @@ RK_INLINE unsigned load_word_relaxed(const unsigned* global) {
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(global) : "memory");
   return word;
 }
-RK_INLINE void store_relaxed(unsigned* global, uint2 words) {
-  asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1,%2};" ::"l"(global), "r"(words.x), "r"(words.y) : "memory");
-}
 RK_INLINE void store_relaxed(unsigned* global, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(global), "r"(word) : "memory");
+}
+
+// These take their condition with them: around a branch, the compiler overlaps nothing.
+RK_INLINE void store_relaxed_if(bool wanted, unsigned* global, const unsigned (&w)[2]) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.relaxed.gpu.global.v2.u32 [%1], {%2,%3};}"
+               :
+               : "r"((int)wanted), "l"(global), "r"(w[0]), "r"(w[1]));
+}
+RK_INLINE void store_relaxed_if(bool wanted, unsigned* global, const unsigned (&w)[4]) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.relaxed.gpu.global.v4.u32 [%1], {%2,%3,%4,%5};}"
+               :
+               : "r"((int)wanted), "l"(global), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
 }
 
 RK_INLINE unsigned char* dynamic_shared_memory() {
@@ -155,9 +165,18 @@ RK_INLINE void store_to_block(int rank, const void* own, unsigned word, ByteBarr
                : "r"(cluster_address(own, rank)), "r"(word), "r"(cluster_address(barrier, rank))
                : "memory");
 }
-RK_INLINE void store_to_block(int rank, const void* own, uint2 words, ByteBarrier* barrier) {
-  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.u32 [%0], {%1,%2}, [%3];"
-               :
-               : "r"(cluster_address(own, rank)), "r"(words.x), "r"(words.y), "r"(cluster_address(barrier, rank))
-               : "memory");
+RK_INLINE void store_to_block_if(bool wanted, int rank, const void* own, const unsigned (&w)[2], ByteBarrier* barrier) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0;"
+      "@p st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.u32 [%1], {%3,%4}, [%2];}"
+      :
+      : "r"((int)wanted), "r"(cluster_address(own, rank)), "r"(cluster_address(barrier, rank)), "r"(w[0]), "r"(w[1]));
+}
+RK_INLINE void store_to_block_if(bool wanted, int rank, const void* own, const unsigned (&w)[4], ByteBarrier* barrier) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0;"
+      "@p st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.u32 [%1], {%3,%4,%5,%6}, [%2];}"
+      :
+      : "r"((int)wanted), "r"(cluster_address(own, rank)), "r"(cluster_address(barrier, rank)), "r"(w[0]), "r"(w[1]),
+        "r"(w[2]), "r"(w[3]));
 }

@@ -32,6 +32,25 @@ struct Tile : TileIn<Slot> {
   }
 };
 
+// Takes a stage's products to the blocks whose units they belong to.
+template <int STAGE>
+struct Sender {
+  static constexpr int UNITS = TilingOf<STAGES - 1 - STAGE>::UNITS;
+  static constexpr int ROWS = TilingOf<STAGE>::ROW_TILES * 16 * PRODUCT_THREADS / 32;
+
+  PartialSums<UNITS> mailbox;
+  int columns;
+
+  // The two parts of the row are divided apart, so that most often each address is the first one plus a constant.
+  template <int COUNT>
+  RK_INLINE void operator()(int column, unsigned row, int further, const float (&sums)[COUNT]) const {
+    const int unit = (int)(row % UNITS) + further % UNITS, wraps = further % UNITS && unit >= UNITS;
+    const int block = row / UNITS + wraps;
+    const bool wanted = column < columns && (ROWS == BLOCKS * UNITS || block + further / UNITS < BLOCKS);
+    mailbox.send(wanted, block, further / UNITS, column, unit - wraps * UNITS, sums);
+  }
+};
+
 class ProductThread {
   const Arguments& a;
   HeldWeights<TransposedProduct, Slot> weights;
@@ -46,15 +65,12 @@ class ProductThread {
   template <int STAGE>
   RK_INLINE void advance(const Tile& tile, int step) {
     constexpr int BEFORE = STAGES - 1 - STAGE;
-    constexpr unsigned UNITS = TilingOf<BEFORE>::UNITS, ROWS = TilingOf<STAGE>::ROW_TILES * 16 * PRODUCT_THREADS / 32;
     const auto mailbox = tile.mailbox<BEFORE>(a, step);
     if (step < tile.steps) mailbox.expect(a.tile_width);
     meet(THREADS);
     if (step < tile.steps)
-      weights.of<STAGE>().multiply(tile.room->deltas.of<STAGE>(), [&](unsigned column, unsigned row, float2 sums) {
-        if (column < a.tile_width && (ROWS == BLOCKS * UNITS || row < BLOCKS * UNITS))
-          mailbox.send(row / UNITS, column, row % UNITS, sums);
-      });
+      weights.of<STAGE>().multiply(tile.room->deltas.of<STAGE>(), Sender<STAGE>{mailbox, a.tile_width});
+    __syncwarp();
     if (SLOTS == 1) meet(THREADS);
   }
 };

@@ -4,8 +4,8 @@
 // a scale of its own for every CHUNK of the depth, and each chunk's product is added in plain float32. So no range of
 // magnitudes costs accuracy, and nor does the tensor cores' truncation.
 //
-// Macros: MOST_JOBS; LEFT_TRANSPOSED, whether the left operand lies as [depth, rows].
-#include "split.cuh"
+// Macros: MOST_JOBS; LEFT_TRANSPOSED, whether the left operand lies as [depth, rows]; chunk_product.cuh's.
+#include "chunk_product.cuh"
 
 struct Job {
   const float* left;      // if not transposed, its rows are aligned to 16 bytes and padded to 8 elements
@@ -20,21 +20,8 @@ struct Arguments {
   int part_chunks;
   int left_pitch, depth;
   int segments, segment_stride;  // the product is a sum over segments, whose left operands lie this far apart
+  int adds;                      // to what the targets hold
   Job jobs[MOST_JOBS];
-};
-
-constexpr int TILE = 128, CHUNK = 32, THREADS = 2 * TILE;
-
-struct alignas(16) Line {  // a chunk of a row or of a column. Its size keeps neighbours in different banks
-  uint4 high[CHUNK / 8], low[CHUNK / 8];
-  float inverse;
-
-  RK_INLINE void put(int index, const float* eight, Scale scale) {
-    const Parts a({eight[0], eight[1], eight[2], eight[3]}, scale, 1),
-        b({eight[4], eight[5], eight[6], eight[7]}, scale, 1);
-    high[index] = {a.high.x, a.high.y, b.high.x, b.high.y};
-    low[index] = {a.low.x, a.low.y, b.low.x, b.low.y};
-  }
 };
 
 template <int COUNT>
@@ -94,82 +81,25 @@ class Carrier {
     }
   }
 
-  // lines is [the left operand's TILE, then the right one's].
-  RK_INLINE void store(Line* lines) const {
+  RK_INLINE void store(Chunk& chunk) const {
     if (!LEFT_TRANSPOSED && serves_left()) {
 #pragma unroll
       for (int i = 0; i < CHUNK / 8; i++) {
         float largest = largest_of<8>(x + 8 * i);
         for (int other = 1; other < 4; other *= 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, other));
         const Scale scale(largest);
-        lines[shared_row(i)].put(threadIdx.x % 4, x + 8 * i, scale);
-        if (threadIdx.x % 4 == 0) lines[shared_row(i)].inverse = scale.inverse;
+        chunk.put(shared_row(i), threadIdx.x % 4, x + 8 * i, scale);
+        if (threadIdx.x % 4 == 0) chunk.inverses[shared_row(i)] = scale.inverse;
       }
       return;
     }
     const Scale scale(largest_of<CHUNK>(x));
 #pragma unroll
-    for (int i = 0; i < CHUNK / 8; i++) lines[threadIdx.x].put(i, x + 8 * i, scale);
-    lines[threadIdx.x].inverse = scale.inverse;
+    for (int i = 0; i < CHUNK / 8; i++) chunk.put(threadIdx.x, i, x + 8 * i, scale);
+    chunk.inverses[threadIdx.x] = scale.inverse;
   }
 };
 
-// A warp's 32 rows and 64 columns of the tile.
-class Sums {
-  float sums[2][8][4] = {};
-
-  static RK_INLINE int own_row() { return threadIdx.x / 32 % 4 * 32; }
-  static RK_INLINE int own_column() { return threadIdx.x / 32 / 4 * 64; }
-
- public:
-  RK_INLINE void add(const Line* lines, int width) {
-    const int lane = threadIdx.x % 32;
-    const Line *left = lines + own_row(), *right = lines + TILE + own_column();
-    uint4 high[2][2], low[2][2];
-    float row_inverses[2][2];
-#pragma unroll
-    for (int m = 0; m < 2; m++)
-#pragma unroll
-      for (int k = 0; k < 2; k++) {
-        const Line& line = left[16 * m + lane % 16];
-        high[m][k] = load_matrices(line.high + 2 * k + lane / 16),
-        low[m][k] = load_matrices(line.low + 2 * k + lane / 16);
-        row_inverses[m][k] = left[16 * m + 8 * k + lane / 4].inverse;
-      }
-#pragma unroll
-    for (int n = 0; n < 8; n++) {
-      if (n % 4 == 0 && own_column() + 8 * n >= width) return;
-      const Line& line = right[8 * n + lane % 8];
-      const uint4 h = load_matrices(line.high + lane / 8), l = load_matrices(line.low + lane / 8);
-      const uint2 right_high[2] = {{h.x, h.y}, {h.z, h.w}}, right_low[2] = {{l.x, l.y}, {l.z, l.w}};
-      const Line* columns = right + 8 * n + lane % 4 * 2;
-#pragma unroll
-      for (int m = 0; m < 2; m++) {
-        float sum[4] = {};  // the small products come first, while there is little to truncate
-        for (int k = 0; k < 2; k++)
-          mma(sum, low[m][k], right_high[k], float16()), mma(sum, high[m][k], right_low[k], float16());
-        for (int k = 0; k < 2; k++) mma(sum, high[m][k], right_high[k], float16());
-        for (int i = 0; i < 4; i++) sums[m][n][i] += sum[i] * row_inverses[m][i / 2] * columns[i % 2].inverse;
-      }
-    }
-  }
-
-  // `target` is the tile's corner, from which the matrix has so many rows and columns.
-  RK_INLINE void write(float* target, int pitch, int rows, int width) const {
-#pragma unroll
-    for (int m = 0; m < 2; m++)
-#pragma unroll
-      for (int n = 0; n < 8; n++)
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-          const int row = own_row() + 16 * m + i / 2 * 8 + threadIdx.x % 32 / 4;
-          const int column = own_column() + 8 * n + threadIdx.x % 4 * 2 + i % 2;
-          if (row < rows && column < width) target[(int64)row * pitch + column] = sums[m][n][i];
-        }
-  }
-};
-
-// Shared memory holds two chunks, each of THREADS lines.
 extern "C" __global__ void __launch_bounds__(THREADS, 1) split_product(const __grid_constant__ Arguments a) {
   int index = 0;
   while (blockIdx.x >= a.jobs[index].end_tile) index++;
@@ -180,19 +110,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) split_product(const __g
   const int first = blockIdx.y * a.part_chunks, end = min(first + a.part_chunks, a.segments * segment_chunks);
 
   Carrier carrier(a, job, first_row, first_column);
+  Chunk* const chunks = Chunk::in_shared_memory();
+  const auto carry = [&](int chunk, int side) {
+    if (chunk < end) carrier.store(chunks[side]);
+    Chunk::publish();
+    if (chunk + 1 < end) carrier.load(chunk + 1, segment_chunks);
+  };
   Sums sums;
   carrier.load(first, segment_chunks);
-  // Half the warps store a chunk ahead. So while one warp of a scheduler splits numbers, its other one multiplies.
-  const bool ahead = threadIdx.x < TILE;
-  const auto lines = [](int chunk) { return (Line*)dynamic_shared_memory() + chunk % 2 * THREADS; };
+  carry(first, 0);
 #pragma unroll 1
-  for (int chunk = first; chunk < end + ahead; chunk++) {
-    if (chunk < end) carrier.store(lines(chunk));
-    if (chunk + 1 < end) carrier.load(chunk + 1, segment_chunks);
-    if (!ahead) meet(THREADS);
-    if (chunk - ahead >= first) sums.add(lines(chunk - ahead), job.width - first_column);
-    if (ahead && chunk < end) meet(THREADS);
-  }
+  for (int chunk = first; chunk < end; chunk += 2)
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+      if (chunk + side == end) break;
+      __syncthreads();
+      sums.start(chunks[side]);
+      carry(chunk + side + 1, 1 - side);
+      sums.finish(chunks[side]);
+    }
   float* corner = job.target + blockIdx.y * a.part_stride + (int64)first_row * job.width + first_column;
-  sums.write(corner, job.width, job.rows - first_row, job.width - first_column);
+  sums.write(corner, job.width, job.rows - first_row, job.width - first_column, a.adds);
 }

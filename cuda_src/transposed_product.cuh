@@ -38,21 +38,22 @@ struct alignas(16) Deltas {
   }
 };
 
+// Row tiles are taken in pairs, whose rows fragments.cu interleaves so that a lane has four neighbours to mail as one.
 template <typename Tiling>
 class TransposedProduct : public Product<Tiling> {
   static constexpr int ROW_TILES = Tiling::ROW_TILES, DEPTH_TILES = Tiling::DEPTH_TILES;
-  static constexpr int AT_ONCE = 2;  // row tiles
   static_assert(Tiling::DEPTH_WARPS == 1, "more would multiply the mail");
 
-  RK_INLINE void accumulate(const Deltas<Tiling>& deltas, int first, float (&sums)[AT_ONCE][3][4]) const {
+  unsigned thread;  // threadIdx.x, which is slow to read
+
+  template <int TILES>
+  RK_INLINE void accumulate(const Deltas<Tiling>& deltas, int first, float (&sums)[TILES][3][4]) const {
+    const uint2* quads = (const uint2*)deltas.parts[0][thread % 32 / 4] + thread % 4;
 #pragma unroll
     for (int k = 0; k < DEPTH_TILES; k++) {
-      const auto quad = [&](int part) {
-        return *(const uint2*)&deltas.parts[part][this->column()][16 * k + threadIdx.x % 4 * 4];
-      };
-      const uint2 high = quad(0), low = quad(PARTS - 1);
+      const uint2 high = quads[4 * k], low = quads[4 * k + (PARTS - 1) * sizeof(deltas.parts[0]) / sizeof(uint2)];
 #pragma unroll
-      for (int m = 0; m < AT_ONCE && first + m < ROW_TILES; m++) {
+      for (int m = 0; m < TILES; m++) {
         const int index = (k * ROW_TILES + first + m) * PARTS;
         const uint4 weights = this->fragment(index);
         if constexpr (SPLIT) {
@@ -66,27 +67,37 @@ class TransposedProduct : public Product<Tiling> {
     }
   }
 
+  template <int TILES, typename Send>
+  RK_INLINE void multiply_tiles(const Deltas<Tiling>& deltas, int first, Send send) const {
+    float sums[TILES][3][4] = {};
+    accumulate(deltas, first, sums);
+    const float2 inverses = ((const float2*)deltas.inverses)[thread % 4];
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+      float rows[2 * TILES];
+      for (int row = 0; row < 2 * TILES; row++) {
+        const auto chain = [&](int index) { return sums[row / 2][index][row % 2 * 2 + side]; };
+        rows[row] = (chain(0) + (SPLIT ? (chain(1) + chain(2)) * (1 / LOW_SCALE) : chain(1))) *
+                    (side ? inverses.y : inverses.x);
+      }
+      send(thread % 4 * 2 + side, thread / 32 * ROW_TILES * 16 + thread % 32 / 4 * 2 * TILES, 16 * first, rows);
+    }
+  }
+
  public:
-  // Calls send(column, row, the sums of that row and the next).
+  RK_INLINE void load(const uint4* packed, uint4* room) {
+    Product<Tiling>::load(packed, room);
+    thread = kept_in_register(threadIdx.x);
+  }
+
+  // Calls send(column, row, further, sums) with the sums of the rows from row + further on. `further` is a constant.
   template <typename Send>
   RK_INLINE void multiply(const Deltas<Tiling>& deltas, Send send) const {
-    const unsigned first_column = threadIdx.x % 4 * 2,
-                   first_row = threadIdx.x / 32 * ROW_TILES * 16 + threadIdx.x % 32 / 4 * 2;
-    const float2 inverses = *(const float2*)&deltas.inverses[first_column];
 #pragma unroll
-    for (int first = 0; first < ROW_TILES; first += AT_ONCE) {
-      float sums[AT_ONCE][3][4] = {};
-      accumulate(deltas, first, sums);
-#pragma unroll
-      for (int m = 0; m < AT_ONCE && first + m < ROW_TILES; m++) {
-        float total[4];
-        for (int i = 0; i < 4; i++)
-          total[i] = (sums[m][0][i] + (SPLIT ? (sums[m][1][i] + sums[m][2][i]) * (1 / LOW_SCALE) : sums[m][1][i])) *
-                     (i % 2 ? inverses.y : inverses.x);
-        for (int side = 0; side < 2; side++)
-          send(first_column + side, first_row + 16 * (first + m), float2{total[side], total[side + 2]});
-      }
-      __syncwarp();
+    for (int first = 0; first + 1 < ROW_TILES; first += 2) {
+      if (first && Tiling::SPILLED) __syncwarp();  // overlapping the pairs would take registers that there are not
+      multiply_tiles<2>(deltas, first, send);
     }
+    if (ROW_TILES % 2) multiply_tiles<1>(deltas, ROW_TILES - 1, send);
   }
 };

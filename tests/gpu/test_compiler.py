@@ -39,7 +39,7 @@ KERNELS = {
     "gate_gradients.cu": LAYERS,
     "gates.cu": [*LAYERS, *(macros | {"RECORDS": True} for macros in LAYERS)],
     "lengths.cu": [{"THREADS": 1024, "MAY_BE_PACKED": False}],
-    "split_product.cu": [{"MOST_JOBS": 6, "LEFT_TRANSPOSED": each} for each in (False, True)],
+    "split_product.cu": [{"MOST_JOBS": 6, "LEFT_TRANSPOSED": each, "GROUP_MMA": False} for each in (False, True)],
     "split_rows.cu": [{}],
     "split_weights.cu": [{"THREADS": 1024}],
     "step.cu": [macros_of(make("lstm-peepholes")), macros_of(make("gru", device="cuda", dtype="float16"))],
@@ -74,6 +74,12 @@ def packing(word=4, architecture="sm_80"):
 def test_kernels_compile(file, architecture):
     for defines in KERNELS[file]:
         assert compiler.cubin(file, architecture, defines).startswith(ELF)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_hoppers_large_product_compiles(transposed):
+    defines = {"MOST_JOBS": 6, "LEFT_TRANSPOSED": transposed, "GROUP_MMA": True}
+    assert compiler.cubin("split_product.cu", "sm_90a", defines).startswith(ELF)
 
 
 def test_a_cubin_is_compiled_once_for_its_macros_and_architecture(monkeypatch):

@@ -93,8 +93,26 @@ def test_lengths_and_resets_on_the_device(backend):
 
 
 @pytest.mark.parametrize(("rows", "width"), [((3, 100), 300), ((9, 1000), 7)])
-def test_sizes_beyond_one_tile_of_the_large_products(rows, width):
+@pytest.mark.parametrize("as_on_ampere", [False, True])
+def test_sizes_beyond_one_tile_of_the_large_products(rows, width, as_on_ampere, monkeypatch):
+    if as_on_ampere:
+        monkeypatch.setattr("rnnkit.cuda.training.multipliers.has_group_mma", lambda device: False)
     assert_gradients_match(make("gru", "blas", width, 50, bidirectional=True), normal(*rows, width))
+
+
+def test_large_products_take_tf32_if_they_may(monkeypatch):
+    monkeypatch.setattr("rnnkit.cuda.training.products._LEAST_TF32_WORK", 0)
+    assert_gradients_match(stacked("gru", "fused", tf32=True), normal(6, 30, 5))
+
+
+@own_backends
+@pytest.mark.parametrize(("variant", "dtype"), [("lstm-projected", "float32"), ("gru", "float32"), ("lstm", "float16")])
+def test_a_long_batch_goes_back_in_halves(backend, variant, dtype, monkeypatch):
+    monkeypatch.setattr("rnnkit.cuda.training.backward.MOST_BYTES_AT_ONCE", 0)
+    net = make(variant, backend, num_layers=2, dropout=0.2, dtype=dtype)
+    for steps, size in (1, 2), (2, 2), (7, 90):
+        arguments = normal(steps, size, 5), random_state(net, size), None, random_resets(steps, size), variant != "gru"
+        assert_gradients_match(net, *arguments, seed=1)
 
 
 @pytest.mark.parametrize("shape", [(70_000, 1), (1, 70_000)])
@@ -113,7 +131,7 @@ def test_each_sequence_and_feature_keeps_its_own_accuracy(backend):
     net, sizes = stacked("gru", backend, num_layers=1), np.float32([1e-15, 1e-6, 1, 1e6, 1e15])
     net.load_state_dict({key: array / (sizes if "weight_ih" in key else 1) for key, array in net.state_dict().items()})
     x, dy = normal(6, 5, 5) * sizes, normal(6, 5, 34) * sizes[:, None]
-    got, want = (flat(each.vjp(x)[1](dy)) for each in (net, net.to("cpu", dtype="float64")))
+    got, want = (flat(each.vjp(x)[1](dy)) for each in (net, net.to("cpu", dtype="float64", backend="auto")))
     evened = [{"x": each["x"] * sizes / sizes[:, None], "weight": each["weight_ih_l0"] / sizes} for each in (got, want)]
     assert_same_gradients(*evened, FLOORS["float32"])
 

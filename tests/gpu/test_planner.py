@@ -32,10 +32,11 @@ def stage_shapes(hidden):
 
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize("two_parts", [False, True])
-def test_every_hidden_size_to_1024_fits(card, two_parts):
+@pytest.mark.parametrize("backwards", [False, True])
+def test_every_hidden_size_to_1024_fits(card, two_parts, backwards):
     for hidden in range(1, 1025):
         shapes = stage_shapes(hidden)[hidden % 5]
-        assert next(planner.possible_layouts(shapes, two_parts, CARDS[card]), None), shapes
+        assert next(planner.possible_layouts(shapes, two_parts, CARDS[card], backwards), None), shapes
 
 
 @pytest.mark.parametrize("card", CARDS)

@@ -13,7 +13,7 @@ def tiling(shape: Shape, team: Team, units: int, units_before: int) -> Tiling:
 
 def working_registers(split: bool, tiling: Tiling) -> int:
     """What a product thread needs beside its weights: its sums, some of the deltas, and addresses."""
-    return 4 * min(tiling.row_tiles, 2) * (2 + split) + 36
+    return 4 * min(tiling.row_tiles, 2) * (2 + split) + (48 if tiling.row_tiles > 2 else 36)
 
 
 def cell_registers(shapes: tuple[Shape, ...], split: bool, team: Team, units: list[int]) -> int:
@@ -30,18 +30,18 @@ def cell_registers(shapes: tuple[Shape, ...], split: bool, team: Team, units: li
 def step_cycles(layout: Layout, width: int) -> tuple[float, float]:
     """For a team with one tile of `width` sequences, and with two."""
     team, one, two = layout.team, 0.0, 0.0
+    share, crowded, grid = width / COLUMNS, 1 if width <= 4 else 1.7, team.tier == "grid"
     for shape, own in zip(layout.shapes, layout.tilings, strict=True):
-        tiles, count, share = own.row_tiles * own.depth_tiles, team.own_units(own.units), width / COLUMNS
-        arithmetic = team.product_warps * tiles * (3.4 if layout.split else 1.2)
-        reading = team.product_warps * (2 * own.spilled + own.depth_tiles * (1 + layout.split))
-        sending = team.product_warps * own.row_tiles * share * {"block": 4, "cluster": 16, "grid": 16}[team.tier]
-        product = 150 + max(arithmetic + reading, own.depth_tiles * ceil(own.row_tiles, 2) * 16) + sending
-        crowded = 1 if width <= 4 else 1.7
-        cell = 220 + count * crowded * (10 * shape.gates + 4 * _terms(team, own.units))
-        slopes = 100 + count * crowded * 50 * shape.gates
-        mail = {"block": 0, "cluster": 200, "grid": 800 + 8 * width * _terms(team, own.units) / 4}[team.tier]
+        count, terms, pairs = team.own_units(own.units), _terms(team, own.units), ceil(own.row_tiles, 2)
+        arithmetic = own.row_tiles * own.depth_tiles * (2.8 if layout.split else 0.22) + 2.8 * own.spilled
+        sending = pairs * share * {"block": 52, "cluster": 47, "grid": 28 + 480 / own.units}[team.tier]
+        product = 3 * pairs * own.depth_tiles + team.product_warps * (arithmetic + sending)
+        cell = 420 + count * crowded * (56 * shape.gates + terms * (7.4 if grid else 12))
+        slopes = count * crowded * 27 * shape.gates
+        mail = {"block": 0, "cluster": 250, "grid": 1100 + team.blocks * (4.7 + 2 * share)}[team.tier]
         alone = cell + max(product + mail, slopes)
-        one, two = one + alone, two + max(alone, 2 * max(product, cell + slopes + 0.5 * mail * (team.tier == "grid")))
+        turns = (product, cell + slopes + grid * (480 + 3.8 * terms * share))
+        one, two = one + alone, two + max(alone + 100, 2 * max(turns) + 1.1 * min(turns))
     return one, two
 
 

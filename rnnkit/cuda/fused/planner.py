@@ -12,7 +12,7 @@ from rnnkit.cuda.fused.tiling import lay_out
 from rnnkit.cuda.parameters import Shape
 
 _LARGEST_CLUSTER = 16
-_MOST_LAYOUTS = 3  # each costs a compilation and a copy of the recurrent weights
+_MOST_LAYOUTS = 3  # each costs a compilation and, except backwards, a copy of the recurrent weights
 _LEAST_GAIN = 1.015  # for which another layout is worth that, as a geometric mean over the batch sizes
 _BATCH_SIZES = (1, 2, 8, 16, 32, 64, 128, 256, 1024)
 _BLOCK_UNITS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -45,7 +45,9 @@ def choose_layouts(
     winners = dict.fromkeys(
         min(cycles, key=lambda layout: cycles[layout][index]) for index in range(len(_BATCH_SIZES)) if cycles
     )
-    choices = (each for count in range(_MOST_LAYOUTS) for each in itertools.combinations(winners, count + 1))
+    choices = (
+        each for count in range(_MOST_LAYOUTS + backwards) for each in itertools.combinations(winners, count + 1)
+    )
     return min(choices, key=mean_cycles, default=())
 
 

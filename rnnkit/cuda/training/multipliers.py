@@ -1,7 +1,7 @@
 """Two ways to multiply the deltas: cuBLAS, and for float32 cuda_src/split_product.cu, on tensor cores."""
 
 import functools
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from rnnkit.cuda import cublas, kernel
 from rnnkit.cuda.device import Device
@@ -12,10 +12,11 @@ from rnnkit.network import Config
 
 MOST_JOBS = 6
 
-_TILE, _CHUNK, _THREADS, _LINE_BYTES = 128, 32, 256, 144  # as in the kernel
+_TILE, _CHUNK, _THREADS = 128, 32, 256  # as in the kernel
+_SHARED_BYTES = 2 * _THREADS * (4 * _CHUNK + 4) + 1024  # two chunks, and room to align them
 _UNUSED = [0] * 8 * MOST_JOBS
 # In the time that a block takes for a chunk:
-_START, _ADDING_UP, _PARTIAL_TILE = 3, 2, 0.04
+_START, _ADDING_UP, _PARTIAL_TILE = 4, 3, 0.05
 
 
 class Product(NamedTuple):
@@ -25,29 +26,26 @@ class Product(NamedTuple):
     segments: int
 
 
-class Operands(NamedTuple):
-    """Of one result. The left operand is columns of the deltas."""
-
-    left: int
-    right: int  # [depth, width]
-    second_right: int
-    right_pitch: int
-    target: int
+# Of one result: its columns of the deltas, each segment's right operand [depth, width], their pitch, and the target.
+Operands: TypeAlias = tuple[int, int, int, int, int]
 
 
 class Multiplier(Protocol):
+    """The left operand is the deltas' columns, transposed or not. A second segment takes the second direction's."""
+
     def scratch_bytes(self, product: Product, depth: int) -> int: ...
 
     def run(
-        self, stream: int, workspace: int, scratch: int, product: Product, depth: int, operands: list[Operands]
+        self,
+        stream: int,
+        workspace: int,
+        scratch: int,
+        product: Product,
+        depth: int,
+        operands: list[Operands],
+        adds: bool = False,
     ) -> list[Sum]:
-        """Returns the sums that will complete the results."""
-
-
-def multiplier(device: Device, config: Config, delta_width: int, transposed: bool) -> Multiplier:
-    """The left operand is the deltas' columns, transposed or not. A second segment takes the second direction's."""
-    splits = config.dtype == "float32" and not config.tf32 and device.capability >= 80
-    return (SplitMultiplier if splits else CublasMultiplier)(device, config, delta_width, transposed)
+        """Writes the results, or adds them to their targets. Returns the sums that will complete that."""
 
 
 class CublasMultiplier:
@@ -59,11 +57,18 @@ class CublasMultiplier:
         return 0
 
     def run(
-        self, stream: int, workspace: int, scratch: int, product: Product, depth: int, operands: list[Operands]
+        self,
+        stream: int,
+        workspace: int,
+        scratch: int,
+        product: Product,
+        depth: int,
+        operands: list[Operands],
+        adds: bool = False,
     ) -> list[Sum]:
         for (rows, width), (left, right, second_right, pitch, target) in zip(product.shapes, operands, strict=True):
             sizes = (rows, width, depth, self._pitch, pitch, width)
-            self._multiply(stream, workspace, left, right, target, *sizes)
+            self._multiply(stream, workspace, left, right, target, *sizes, adds)
             if product.segments == 2:
                 self._multiply(stream, workspace, left + self._segment_bytes, second_right, target, *sizes, True)
         return []
@@ -74,9 +79,14 @@ class SplitMultiplier:
 
     def __init__(self, device: Device, config: Config, delta_width: int, transposed: bool) -> None:
         function = kernel.function(
-            device, "split_product.cu", "split_product", MOST_JOBS=MOST_JOBS, LEFT_TRANSPOSED=transposed
+            device,
+            "split_product.cu",
+            "split_product",
+            MOST_JOBS=MOST_JOBS,
+            LEFT_TRANSPOSED=transposed,
+            GROUP_MMA=has_group_mma(device),
         )
-        self._launch = Kernel(function, "q5i" + "4P4i" * MOST_JOBS, _THREADS, shared=2 * _THREADS * _LINE_BYTES).launch
+        self._launch = Kernel(function, "q6i" + "4P4i" * MOST_JOBS, _THREADS, shared=_SHARED_BYTES).launch
         self._pitch, self._segment_width = config.directions * delta_width, delta_width
         self._multiprocessors = device.multiprocessors
 
@@ -85,7 +95,14 @@ class SplitMultiplier:
         return 4 * parts * elements if parts > 1 else 0
 
     def run(
-        self, stream: int, workspace: int, scratch: int, product: Product, depth: int, operands: list[Operands]
+        self,
+        stream: int,
+        workspace: int,
+        scratch: int,
+        product: Product,
+        depth: int,
+        operands: list[Operands],
+        adds: bool = False,
     ) -> list[Sum]:
         ends, elements, parts, part_chunks = _divide(product, depth, self._multiprocessors)
         fields: list[int] = []
@@ -94,12 +111,16 @@ class SplitMultiplier:
             product.shapes, operands, ends, strict=True
         ):
             if parts > 1:
-                sums.append((scratch, target, elements, parts, rows * width))
+                sums.append((scratch, target, elements, parts, rows * width, adds))
                 target, scratch = scratch, scratch + 4 * rows * width
             fields += (left, right, second_right, target, rows, width, pitch, end)
-        sizes = (elements, part_chunks, self._pitch, depth, product.segments, self._segment_width)
+        sizes = (elements, part_chunks, self._pitch, depth, product.segments, self._segment_width, adds and parts == 1)
         self._launch(stream, (ends[-1], parts, 1), *sizes, *fields, *_UNUSED[len(fields) :])
         return sums
+
+
+def has_group_mma(device: Device) -> bool:
+    return device.capability == 90
 
 
 @functools.lru_cache(4096)

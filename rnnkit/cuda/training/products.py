@@ -8,11 +8,12 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.macros import arithmetic_dtype, input_gates
 from rnnkit.cuda.parameters import CONSTANTS, FIELD_COUNT, FIRST_BIAS, INPUT, RECURRENT
-from rnnkit.cuda.training.multipliers import Operands, Product, multiplier
+from rnnkit.cuda.training.multipliers import CublasMultiplier, Multiplier, Product, SplitMultiplier
 from rnnkit.cuda.training.sums import RowSums
 from rnnkit.network import Network
 
-_SHARE_ROWS, _MOST_SHARES = 16, 256  # the deltas' columns are summed in shares of their rows first
+_SHARE_ROWS, _MOST_SHARES = 64, 128  # the deltas' columns are summed in shares of their rows first
+_LEAST_TF32_WORK = 5 * 10**8  # multiplications; with fewer, one launch of split products is done before cuBLAS's are
 
 
 class _Piece(NamedTuple):
@@ -26,13 +27,28 @@ class _Piece(NamedTuple):
     width: int = 0
 
 
+class Plan(NamedTuple):
+    """For one layer and number of rows."""
+
+    rows: int
+    input_size: int
+    of_input: Product
+    of_weights: Product
+    by_gates: Multiplier
+    by_rows: Multiplier
+    shares: int
+    parts_at: int  # in the scratch: the weights' partial results, which follow the input's
+    shares_at: int
+    scratch_bytes: int
+
+
 class LargeProducts:
     """The gates that take the input adjoin, in the deltas as in the input weights, and so are multiplied as one."""
 
-    def __init__(self, device: Device, network: Network, columns: Columns) -> None:
-        config, real = network.config, arithmetic_dtype(network.config)
+    def __init__(self, device: Device, network: Network) -> None:
+        config, real, columns = network.config, arithmetic_dtype(network.config), Columns.of(network)
         self._item_size, self._real_size = DTYPES[config.dtype].size, DTYPES[real].size
-        self._kept_pitch, self._delta_pitch = (config.directions * width for width in columns[1:])
+        self.kept_pitch, self.delta_pitch = (config.directions * width for width in columns[1:])
         self._directions, self._gates = config.directions, input_gates(network) * config.hidden_size
         self._last_input = INPUT + (config.directions - 1) * len(network.layout) * FIELD_COUNT
         self._matrices, self._vectors = _pieces(network, columns)
@@ -40,74 +56,72 @@ class LargeProducts:
         self._of_weights = [
             Product(tuple((piece.rows, piece.width or width) for piece in self._matrices), 1) for width in self._widths
         ]
-        self._by_rows, self._by_gates = (
-            multiplier(device, config, columns.delta_width, each) for each in (True, False)
-        )
+        splits = config.dtype == "float32" and device.capability >= 80
+        kinds = [SplitMultiplier] * splits + [CublasMultiplier] * (config.tf32 or not splits)
+        self._multipliers = [
+            [kind(device, config, columns.delta_width, each) for each in (False, True)] for kind in kinds
+        ]
         self._share_sums, self._final_sums = RowSums(device, config.dtype, real), RowSums(device, real, config.dtype)
 
-    def scratch_bytes(self, rows: int) -> int:
-        return max(self._lay_out(layer, rows)[-1] for layer in range(len(self._widths)))
+    def plans(self, rows: int) -> list[Plan]:
+        """That of the first layer, and that of any others."""
+        # Few rows of the sums' own dtype need no launch for their shares.
+        shares = (
+            0
+            if rows <= _SHARE_ROWS and self._item_size == self._real_size
+            else min(-(-rows // _SHARE_ROWS), _MOST_SHARES)
+        )
+        plans = []
+        for width, of_weights in zip(self._widths, self._of_weights, strict=True):
+            of_input = Product(((rows, width),), self._directions)
+            by_gates, by_rows = self._multipliers[
+                0 if rows * self._gates * max(width, self.kept_pitch) < _LEAST_TF32_WORK else -1
+            ]
+            starts = memory.lay_out(
+                by_gates.scratch_bytes(of_input, self._gates),
+                by_rows.scratch_bytes(of_weights, rows),
+                shares * self.delta_pitch * self._real_size,
+            )
+            plans.append(Plan(rows, width, of_input, of_weights, by_gates, by_rows, shares, *starts[1:]))
+        return plans
 
     def run(
         self,
         stream: int,
         workspace: int,
         scratch: int,
-        layer: int,
-        rows: int,
+        plan: Plan,
         deltas: int,
         x: int,
         kept: int,
         weights: list[int],
         dx: int,
         targets: list[int],
+        adds: bool,
     ) -> None:
-        """`weights` and `targets` are as from Places.of_layer. dx may be 0, and the targets empty."""
-        layer, size, sums = min(layer, 1), self._item_size, []
-        input_size = self._widths[layer]
-        input_parts, weight_parts, shares, _ = [scratch + start for start in self._lay_out(layer, rows)]
+        """`weights` and `targets` are as from Places.of_layer. dx may be 0, and the targets empty.
+
+        With `adds`, the targets already hold the gradients from other rows.
+        """
+        rows, input_size, of_input, of_weights, by_gates, by_rows, shares, parts_at, shares_at, _ = plan
+        size, pitch, sums = self._item_size, self.delta_pitch, []
         if dx:
-            operands = [Operands(deltas, weights[INPUT], weights[self._last_input], input_size, dx)]
-            sums += self._by_gates.run(
-                stream, workspace, input_parts, self._of_input(layer, rows), self._gates, operands
-            )
+            operands = [(deltas, weights[INPUT], weights[self._last_input], input_size, dx)]
+            sums += by_gates.run(stream, workspace, scratch, of_input, self._gates, operands)
         if targets:
-            operands = [
-                Operands(
-                    deltas + column * size,
-                    kept + operand * size,
-                    0,
-                    self._kept_pitch,
-                    targets[field] + first * width * size,
-                )
-                if width
-                else Operands(deltas + column * size, x, 0, input_size, targets[field])
-                for field, first, _, column, operand, width in self._matrices
-            ]
-            sums += self._by_rows.run(stream, workspace, weight_parts, self._of_weights[layer], rows, operands)
+            operands = []
+            for field, first, _, column, operand, width in self._matrices:
+                right, right_pitch = (kept + operand * size, self.kept_pitch) if width else (x, input_size)
+                operands.append((deltas + column * size, right, 0, right_pitch, targets[field] + first * width * size))
+            sums += by_rows.run(stream, workspace, scratch + parts_at, of_weights, rows, operands, adds)
         if targets and self._vectors:
-            pitch, count = self._delta_pitch, _shares(rows)
-            self._share_sums.run(stream, [(deltas, shares, pitch, rows, pitch)], count)
-            sums += [
-                (shares + each.deltas * self._real_size, targets[each.field], pitch, count, each.rows)
-                for each in self._vectors
-            ]
+            if shares:
+                self._share_sums.run(stream, [(deltas, scratch + shares_at, pitch, rows, pitch, False)], shares)
+                deltas, rows = scratch + shares_at, shares
+            for field, _, count, column, _, _ in self._vectors:
+                sums.append((deltas + column * self._real_size, targets[field], pitch, rows, count, adds))
         if sums:
             self._final_sums.run(stream, sums)
-
-    def _of_input(self, layer: int, rows: int) -> Product:
-        return Product(((rows, self._widths[layer]),), self._directions)
-
-    def _lay_out(self, layer: int, rows: int) -> list[int]:
-        return memory.lay_out(
-            self._by_gates.scratch_bytes(self._of_input(layer, rows), self._gates),
-            self._by_rows.scratch_bytes(self._of_weights[layer], rows),
-            _shares(rows) * self._delta_pitch * self._real_size,
-        )
-
-
-def _shares(rows: int) -> int:
-    return min(-(-rows // _SHARE_ROWS), _MOST_SHARES)
 
 
 def _pieces(network: Network, columns: Columns) -> tuple[list[_Piece], list[_Piece]]:

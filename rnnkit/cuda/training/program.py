@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 from rnnkit.arrays import Array
 from rnnkit.batch import Batch
-from rnnkit.cuda import cublas, memory, parameters
+from rnnkit.cuda import memory, parameters
 from rnnkit.cuda.backend import Pointers
-from rnnkit.cuda.columns import Columns
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.parameters import Addresses
-from rnnkit.cuda.preparation import Preparation
 from rnnkit.cuda.program import Layers, States
 from rnnkit.cuda.queue import Queue
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack
+from rnnkit.cuda.training.backward import LayersBack
 from rnnkit.cuda.training.dropout import Dropper
 from rnnkit.cuda.training.products import LargeProducts
 from rnnkit.engine import Dropout
@@ -24,8 +23,8 @@ class Trainer:
     """What training needs beside a Stack, for any batch."""
 
     def __init__(self, stack: Stack) -> None:
-        self.stack, self.columns = stack, Columns.of(stack.network)
-        self.products = LargeProducts(stack.device, stack.network, self.columns)
+        self.stack = stack
+        self.products = LargeProducts(stack.device, stack.network)
         self.dropper = Dropper(stack.device, stack.network)
 
 
@@ -50,11 +49,9 @@ class TrainingProgram:
         stack, rows = trainer.stack, batch.rows
         config, self._trainer, self._stack, self._rows = stack.config, trainer, stack, rows
         self._table, self._states = Table(stack.sequences, batch), States(stack, batch)
-        self._layers, self._steps_back = (
-            Layers(stack, rows, stack.loop.steps(batch, records=True)),
-            stack.loop.steps_back(batch),
-        )
-        self._kept_width, self._delta_width = (config.directions * width for width in trainer.columns[1:])
+        self._layers = Layers(stack, rows, stack.loop.steps(batch, records=True))
+        self._layers_back = LayersBack(stack, trainer.products, batch, self._table)
+        self._kept_width = trainer.products.kept_pitch
         column_bytes = rows * DTYPES[config.dtype].size
         self._x_bytes = column_bytes * config.input_size
 
@@ -63,15 +60,7 @@ class TrainingProgram:
             sizes += [column_bytes * product.depth, self._layers.results_bytes, column_bytes * self._kept_width]
         _, self._resets, *self._tracks, self._tape_bytes = memory.lay_out(*sizes)
 
-        self._preparation = Preparation(stack.arranger, [self._steps_back.form])
-        # The time loop is done with its weights and scratch when the large products start in their place.
-        _, self._loop_scratch, loop_bytes = memory.lay_out(self._preparation.size, self._steps_back.scratch_bytes)
-        self._backward_scratch = memory.lay_out(
-            cublas.WORKSPACE_BYTES,
-            column_bytes * self._delta_width,
-            column_bytes * config.output_size * (config.num_layers > 1),
-            max(loop_bytes, trainer.products.scratch_bytes(rows)),
-        )
+        self._between_bytes = memory.aligned(column_bytes * config.output_size * (config.num_layers > 1))
 
     def record(
         self, queue: Queue, pointers: Pointers, lengths: int, weights: Sequence[Array] | None, dropout: Dropout
@@ -97,25 +86,20 @@ class TrainingProgram:
     def backward(
         self, tape: StackTape, queue: Queue, gradients: Pointers, weights: Sequence[Array] | None, targets: Addresses
     ) -> None:
-        stack, trainer, stream, batch = self._stack, self._trainer, queue.stream, tape.batch
-        dx, dh0, dc0, _, dy, dh, dc, dcells = gradients
+        stack = self._stack
         addresses = stack.own.addresses if stack.own else parameters.read(queue, stack.network, weights)
-        scratch = queue.scratch(self._backward_scratch[-1])
-        workspace, deltas, between, rest = [scratch + start for start in self._backward_scratch[:-1]]
-        self._table.fill_padding(stream, batch, deltas, 0, self._delta_width, 0)
+        dx, dh0, dc0, _, dy, dh, dc, dcells = gradients
+        scratch = queue.scratch(self._between_bytes + self._layers_back.scratch_bytes)
+        between, scratch = scratch, scratch + self._between_bytes
         for index in reversed(range(stack.config.num_layers)):
-            x, sums, kept = self._track(tape.pointer, index)
-            stages = stack.places.of_layer(index, addresses)
-            # Weights change between one training step and the next, so their transposes are not worth keeping.
-            ready = self._preparation.run(stream, stages, rest)
             states = self._states.of_layer(index, dh, dc, dh0, dc0)
-            layer = (*batch, sums, 0, ready.parameters, *states, dy, dcells, kept, deltas)
-            self._steps_back.queue(stream, ready, layer, workspace, rest + self._loop_scratch)
-            dy, dcells = between if index else dx, 0
-            own_targets = stack.places.of_layer(index, targets) if targets else []
-            trainer.products.run(stream, workspace, rest, index, self._rows, deltas, x, kept, stages, dy, own_targets)
+            own = Pointers(between if index else dx, *states[2:], 0, dy, *states[:2], dcells)
+            self._layers_back.run(
+                queue.stream, index, addresses, targets, scratch, tape.batch, self._track(tape.pointer, index), own
+            )
             if index:
-                trainer.dropper.run(stream, batch, self._rows, tape.dropout, index - 1, between)
+                self._trainer.dropper.run(queue.stream, tape.batch, self._rows, tape.dropout, index - 1, between)
+            dy, dcells = between, 0
 
     def _track(self, tape: int, layer: int) -> list[int]:
         return [tape + start for start in self._tracks[3 * layer : 3 * layer + 3]]

@@ -23,21 +23,21 @@ class CudaRecording:
     def __call__(
         self, dy: Array | None, dstate: tuple[Array | None, ...], dcells: Array | None, x: bool, weights: bool
     ) -> Derivatives:
-        dtype, widths, tape = self._config.dtype, self._config.state_widths, self._tape
+        dtype, tape = self._config.dtype, self._tape
         with self._queue.again() as queue:
             given = zip(("dy", "dcells", "dstate", "dstate"), (dy, dcells, *dstate, None), strict=False)
             y, cells, h, c = [0 if array is None else queue.read(name, array, dtype) for name, array in given]
             dx, dx_pointer = queue.empty(self._x_shape, dtype) if x else (None, 0)
-            state = [queue.empty((*self._state_lead, width), dtype) for width in widths]
+            state = [queue.empty((*self._state_lead, width), dtype) for width in self._config.state_widths]
             parameters = [queue.empty(shape, dtype) for shape in self._shapes] if weights else []
             if tape is None:
-                for (array, target), source in zip(
-                    (*state, *parameters), (h, c)[: len(state)] + (0,) * len(parameters), strict=True
-                ):
+                sources = [h, c][: len(state)] + [0] * len(parameters)
+                for (array, target), source in zip(state + parameters, sources, strict=True):
                     queue.fill(target, source, math.prod(array.shape) * DTYPES[dtype].size)
             else:
-                pointers = Pointers(dx_pointer, state[0][1], state[1][1] if len(state) == 2 else 0, 0, y, h, c, cells)
-                tape.backward(queue, pointers, self._weights, [pointer for _, pointer in parameters] + [0] * weights)
+                h0, c0, *_ = *(pointer for _, pointer in state), 0
+                targets = [*(pointer for _, pointer in parameters), 0] if weights else []
+                tape.backward(queue, Pointers(dx_pointer, h0, c0, 0, y, h, c, cells), self._weights, targets)
                 if queue.stream != self._queue.stream:  # the tape's allocator knows only of the forward call's
                     queue.device.keep_until_done(queue.stream, tape.memory)
             return Derivatives(

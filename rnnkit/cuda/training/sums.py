@@ -7,25 +7,25 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 
-Sum: TypeAlias = tuple[int, int, int, int, int]  # source, target, pitch, rows, width
+Sum: TypeAlias = tuple[int, int, int, int, int, bool]  # source, target, pitch, rows, width, and whether it adds
 
 THREADS = 256
 MOST_JOBS = 16
 
-_UNUSED = [0] * 6 * MOST_JOBS
+_UNUSED = [0] * 7 * MOST_JOBS
 
 
 class RowSums:
     def __init__(self, device: Device, source: str, target: str) -> None:
         types = {"SOURCE": DTYPES[source].c_name, "TARGET": DTYPES[target].c_name}
         function = kernel.function(device, "sum_rows.cu", "sum_rows", MOST_JOBS=MOST_JOBS, **types)
-        self._launch = Kernel(function, "2Pq2iq" * MOST_JOBS, THREADS).launch
+        self._launch = Kernel(function, "2Pq4i" * MOST_JOBS, THREADS).launch
 
     def run(self, stream: int, sums: list[Sum], shares: int = 1) -> None:
         """Each target gets one row for each of so many equal shares of its source's rows."""
         fields: list[int] = []
         blocks = 0
         for each in sums:
-            blocks += -(-each[-1] // THREADS)
+            blocks += -(-each[4] // THREADS)
             fields += (*each, blocks)
         self._launch(stream, (blocks, shares, 1), *fields, *_UNUSED[len(fields) :])
