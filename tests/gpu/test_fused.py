@@ -12,7 +12,7 @@ from rnnkit.cuda import compiler
 from rnnkit.cuda.fused import backend
 from rnnkit.cuda.fused.layout import Limits, Team
 from tests.agreement import assert_matches_reference, assert_same_results
-from tests.gpu.support import cuda_torch, make, moved, needs_gpu
+from tests.gpu.support import assert_gradients_match, cuda_torch, make, moved, needs_gpu
 from tests.gpu.tiers import TEAMS, check_many_tiles, force
 from tests.processes import ROOT, run_script
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
@@ -65,6 +65,7 @@ def test_the_layouts_of_cards_without_clusters(multiprocessors, kilobytes, varia
     for size in (1, 150):
         x = random_ragged(net, np.arange(size) % 5 + 2)
         assert_matches_reference(net, x, random_state(net, size))
+        assert_gradients_match(net, x, random_state(net, size))
         assert net.plan(x).kernel in ("block", "grid")
 
 

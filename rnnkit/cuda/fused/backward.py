@@ -1,4 +1,4 @@
-"""The tiles, registers and cycles of cuda_src/recurrence_gradients.cu."""
+"""The tiles, registers and cycles of cuda_src/recurrence_gradients.cu. The cycles are fitted on an H100, to 10%."""
 
 import functools
 

@@ -1,7 +1,11 @@
-"""Two ways to multiply the deltas: cuBLAS, and for float32 cuda_src/split_product.cu, on tensor cores."""
+"""Two ways to multiply the deltas: cuBLAS, and for float32 cuda_src/split_product.cu, on tensor cores.
+
+The left operand is the deltas' columns, transposed or not, and a second segment takes the second direction's. `run`
+writes the results, or adds them to their targets, and returns the sums that will complete that.
+"""
 
 import functools
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rnnkit.cuda import cublas, kernel
 from rnnkit.cuda.device import Device
@@ -28,24 +32,6 @@ class Product(NamedTuple):
 
 # Of one result: its columns of the deltas, each segment's right operand [depth, width], their pitch, and the target.
 Operands: TypeAlias = tuple[int, int, int, int, int]
-
-
-class Multiplier(Protocol):
-    """The left operand is the deltas' columns, transposed or not. A second segment takes the second direction's."""
-
-    def scratch_bytes(self, product: Product, depth: int) -> int: ...
-
-    def run(
-        self,
-        stream: int,
-        workspace: int,
-        scratch: int,
-        product: Product,
-        depth: int,
-        operands: list[Operands],
-        adds: bool = False,
-    ) -> list[Sum]:
-        """Writes the results, or adds them to their targets. Returns the sums that will complete that."""
 
 
 class CublasMultiplier:
@@ -117,6 +103,9 @@ class SplitMultiplier:
         sizes = (elements, part_chunks, self._pitch, depth, product.segments, self._segment_width, adds and parts == 1)
         self._launch(stream, (ends[-1], parts, 1), *sizes, *fields, *_UNUSED[len(fields) :])
         return sums
+
+
+Multiplier: TypeAlias = CublasMultiplier | SplitMultiplier
 
 
 def has_group_mma(device: Device) -> bool:
