@@ -131,15 +131,17 @@ def estimate(
         )
         task += packed * (rates.pack / work.lanes / work.element_size + np.where(packed > room, 2, 1) / rates.far)
 
-    if work.directions == 2:
-        one_group = (task[0] + (work.layers - 1) * task[1]) * 2 / spread
-    else:  # each layer of a wavefront starts a chunk after the one below
-        first_wave = np.where(spread > 1, np.maximum(task[0], task[1]), task[0])
-        one_group = first_wave + (np.ceil(work.layers / spread) - 1 + (spread - 1) * chunk_steps / steps) * task[1]
+    def through_layers(each: Values) -> Any:
+        if work.directions == 2:
+            return (each[0] + (work.layers - 1) * each[1]) * 2 / spread
+        first_wave = np.where(spread > 1, np.maximum(each[0], each[1]), each[0])
+        # Each layer of a wavefront starts a chunk after the one below.
+        return first_wave + (np.ceil(work.layers / spread) - 1 + (spread - 1) * chunk_steps / steps) * each[1]
+
     idle_step = fixed + recurrent_size / rates.near
     row_costs = per_row + chunk_time / chunk + recurrent / np.maximum(width, 16)
-    longest_alone = longest * (idle_step + row_costs[0]) * np.ceil(work.layers * work.directions / spread)
-    cycles = np.maximum(one_group * np.ceil(groups / slots), longest_alone)
+    longest_alone = longest * (idle_step + per_row + chunk_time / chunk)
+    cycles = np.maximum(through_layers(task) * np.ceil(groups / slots), through_layers(longest_alone))
     cycles += (threads > 1) * (rates.start + rates.start_thread * threads)
     cycles += ((input_product == Product.TILE) | (recurrent_product == Product.TILE)) * rates.tile_start
     row_cost = row_costs[1 if work.layers > 1 else 0]
