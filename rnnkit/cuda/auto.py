@@ -11,7 +11,9 @@ from rnnkit.cuda.backend import Backend
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused.backend import FusedBackend
-from rnnkit.network import Config
+from rnnkit.cuda.macros import input_gates
+from rnnkit.cuda.parameters import Shape
+from rnnkit.network import Network
 
 # As measured on an H100.
 _LEAST_STEP = {"cudnn": 5.0, "blas": 25.0}  # microseconds, for the launches
@@ -19,20 +21,19 @@ _MULTIPLICATIONS = {"float32": 26e6, "tf32": 130e6, "float16": 250e6, "bfloat16"
 _BYTES = 2.5e6  # likewise
 _MISALIGNED = 4  # how much slower the libraries' tensor-core products are on rows that are no multiple of 8
 _SIXTEEN_BIT_MARGIN = 1.3  # large batches of them take that much longer in the kernel than estimated
-_GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 
 
 def quicker(
-    config: Config, batch: Batch, device: Device, fused: FusedBackend, others: Iterator[tuple[str, Backend]]
+    network: Network, batch: Batch, device: Device, fused: FusedBackend, others: Iterator[tuple[str, Backend]]
 ) -> Backend:
     """`fused`, or the first of the others that can serve this batch."""
-    sequences = batch.mean_running
+    config, sequences = network.config, batch.mean_running
     own = fused.step_microseconds(sequences, device) * (1 if config.dtype == "float32" else _SIXTEEN_BIT_MARGIN)
     if own <= _LEAST_STEP["cudnn"]:
         return fused
     name, other = next(others)
-    units, gates = sequences * config.directions * config.hidden_size, _GATES[config.cell]
-    depth = config.proj_size * (gates + 1) if config.proj_size else config.hidden_size * gates
+    units, gates = sequences * config.directions * config.hidden_size, input_gates(network)
+    depth = sum(each.gates * each.units * each.depth for each in Shape.of_stages(network)) // config.hidden_size
     rate = _MULTIPLICATIONS["tf32" if config.tf32 and config.dtype == "float32" else config.dtype]
     if config.hidden_size % 8 and config.dtype != "float32":
         rate /= _MISALIGNED

@@ -1,5 +1,6 @@
 """Runs a network on one GPU: reads the caller's arrays, picks a backend, and gives results in the same library."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -43,6 +44,7 @@ class CudaEngine:
         self._config = config = network.config
         if config.backend not in ("auto", *BACKENDS):
             raise ValueError(f"backend: expected one of {('auto', *BACKENDS)} on the GPU, got {config.backend!r}")
+        self._outline = dataclasses.replace(network, weights=None)  # which no `load` changes
         self._backends = {name: make(network) for name, make in BACKENDS.items()}
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call
@@ -105,7 +107,7 @@ class CudaEngine:
         able = ((name, each) for name, each in self._allowed if each.refusal(call, device, trains) is None)
         for _, backend in able:
             if isinstance(backend, FusedBackend) and len(self._allowed) > 1:
-                return auto.quicker(self._config, call.batch, device, backend, able)
+                return auto.quicker(self._outline, call.batch, device, backend, able)
             return backend
         reasons = "; ".join(f"{name!r} {backend.refusal(call, device, trains)}" for name, backend in self._allowed)
         raise ValueError(f"backend: expected one that can serve this call, but {reasons}")
