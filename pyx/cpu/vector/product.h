@@ -134,8 +134,10 @@ RK_INLINE void multiply_panels(int vectors, const Multiplication* job, int first
   }
 }
 
-static __attribute__((noinline)) void multiply_run(int vectors, const Multiplication* job, int first, int last,
-                                                   value* buffer) {
+// Scheduling before registers are allocated, which the equations want, would spill the sums where there are only 16.
+static __attribute__((noinline, optimize("no-schedule-insns"))) void multiply_run(int vectors,
+                                                                                  const Multiplication* job, int first,
+                                                                                  int last, value* buffer) {
   if (vectors == 4) multiply_panels(4, job, first, last, buffer);
   else if (vectors == 3) multiply_panels(3, job, first, last, buffer);
   else if (vectors == 2) multiply_panels(2, job, first, last, buffer);
