@@ -43,6 +43,12 @@ AGREEMENT = 5e-5  # above the peers' approximate activations, and far below any 
 HOPELESS = 1.5  # once a thread count is this many times slower than a larger one, fewer threads are not tried
 
 
+class Disagreement(SystemExit):
+    def __init__(self, message: str, peer: str) -> None:
+        super().__init__(message)
+        self.peer = peer
+
+
 def fma_loop() -> Callable[[], float]:
     """Keeps one core at its peak for about a millisecond, and returns the operations done."""
     with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +77,7 @@ def check_agreement(job: Job, peer: str, way: Way, ours: NDArray[Any]) -> None:
     # Rounding can put a ReLU on the other side of 0, which changes the gradients of that sequence.
     error = np.median(errors) if job.workload.options.get("activation") == "relu" else errors.max()
     if not error <= AGREEMENT:
-        raise SystemExit(f"{job.workload.name}: rnnkit and {peer} ({way.contender.name}) differ by {error:.1e}")
+        raise Disagreement(f"{job.workload}: rnnkit and {peer} ({way.contender.name}) differ by {error:.1e}", peer)
 
 
 def fastest_way(mode: str, job: Job, peer: str, limit: int, seconds: float, ours: NDArray[Any]) -> tuple[Way, int, int]:

@@ -103,7 +103,14 @@ def cases(seed: int, installed: list[str]) -> Iterator[Case]:
 def speedup(index: int, case: Case, threads: int, seconds: float) -> float:
     job, mode = Job(case.workload), INTERFACES[case.interface]
     with cpu.inference_mode(mode, case.peers):
-        ways = cpu.best_ways(mode, job, case.peers, threads, seconds / 4)
+        try:
+            ways = cpu.best_ways(mode, job, case.peers, threads, seconds / 4)
+        except cpu.Disagreement as disagreement:
+            agreeing = case.peers[: case.peers.index(disagreement.peer)]
+            if not agreeing:
+                raise
+            print(f"{disagreement}; it is left out, as {' and '.join(agreeing)} agreed with rnnkit")
+            return speedup(index, case._replace(peers=agreeing), threads, seconds)
         ours, *theirs = timing.race([way.contender for way, _, _ in ways.values()], seconds * 3 / 4, 2)
     best, peer = min(zip(theirs, case.peers, strict=True))
     times = f"{1e3 * ours / len(job.batches):9.4f} {1e3 * best / len(job.batches):9.4f} {peer:<12}"
