@@ -124,9 +124,14 @@ def peak_memory(mode: str, workload: Workload, library: str, form: int, threads:
     return status("VmHWM") - before
 
 
+def own_way(mode: str, job: Job, limit: int) -> Way:
+    """rnnkit's, which has only one form."""
+    return next(MODES[mode]["rnnkit"](job))(limit)
+
+
 def best_ways(mode: str, job: Job, peers: list[str], limit: int, seconds: float) -> dict[str, tuple[Way, int, int]]:
     """For rnnkit and then each peer: its way, the index of its form and its thread count."""
-    ours = next(MODES[mode]["rnnkit"](job))(limit)
+    ours = own_way(mode, job, limit)
     ours.contender.prepare()
     output = ours.first_output()
     theirs = {peer: fastest_way(mode, job, peer, limit, seconds / len(peers), output) for peer in peers}

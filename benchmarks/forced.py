@@ -14,10 +14,10 @@ TOLERANCE = 1.1
 
 
 def times(case: sweep.Case, threads: int, seconds: float) -> dict[str, float]:
-    forms, contenders = cpu.MODES[sweep.INTERFACES[case.interface]]["rnnkit"], []
+    contenders = []
     for options in CHOICES.values():
         job = Job(dataclasses.replace(case.workload, options=case.workload.options | options))
-        contenders.append(next(forms(job))(threads).contender)
+        contenders.append(cpu.own_way(sweep.INTERFACES[case.interface], job, threads).contender)
         contenders[-1].prepare()
         contenders[-1].run()
     return dict(zip(CHOICES, timing.race(contenders, seconds, 3), strict=True))

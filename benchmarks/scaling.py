@@ -16,7 +16,7 @@ def measure(mode: str, workload: Workload) -> tuple[float, float]:
     """Seconds and MiB."""
     threads = rk.get_num_threads()
     memory = cpu.peak_memory(mode, workload, "rnnkit", 0, threads)
-    contender = next(cpu.MODES[mode]["rnnkit"](Job(workload)))(threads).contender
+    contender = cpu.own_way(mode, Job(workload), threads).contender
     contender.run()
     return timing.race([contender], 0.3, 1)[0], memory
 

@@ -1,4 +1,4 @@
-// The large float32 products of the backward pass, on tensor cores (rnnkit/cuda/training/split_products.py).
+// The large float32 products of the backward pass, on tensor cores (rnnkit/cuda/training/multipliers.py).
 //
 // Operands are split on their way into shared memory. Each row of the left one, and each column of the right one, has
 // a scale of its own for every CHUNK of the depth, and each chunk's product is added in plain float32. So no range of

@@ -118,7 +118,6 @@ void rk_tape_destroy(RkTape* tape);
 
 // Finds the gradients of a call that was recorded on this network or one like it. The tape is only read. `division`
 // divides the time loop, and its input_product serves the gradients of the input and the weights, which up to `threads`
-// threads share. Neither product is
-// RK_IN_PLACE_PRODUCT.
+// threads share. Neither product is RK_IN_PLACE_PRODUCT.
 RkStatus rk_backward(const RkNetwork* network, const RkTape* tape, const RkGradients* gradients,
                      const RkDivision* division, int threads, int thread_limit);

@@ -112,8 +112,3 @@ class Network:
         return Place(
             self._indices[key], gates.first * stage.units * math.prod(depth), (gates.size, stage.units, *depth)
         )
-
-    def weights_of(self, layer: int, direction: int) -> Weights:
-        assert self.weights is not None
-        ending = suffix(layer, direction)
-        return {key.removesuffix(ending): value for key, value in self.weights.items() if key.endswith(ending)}

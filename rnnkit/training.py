@@ -65,30 +65,29 @@ class Backward:
             if self._ragged is None or not np.array_equal(gradient.offsets, self._ragged.offsets):
                 raise ValueError(f"{name}: expected the form and the sequences of x, got {gradient!r}")
             gradient = gradient.data
-        return _checked(self._config, name, gradient, (*self._rows_shape, width))
+        return self._checked(name, gradient, (*self._rows_shape, width))
 
     def _per_part(self, dstate: Any) -> tuple[Array | None, ...]:
         shapes = [(*self._state_lead, width) for width in self._config.state_widths]
         if len(shapes) == 1:
-            return (_checked(self._config, "dstate", dstate, shapes[0]),)
+            return (self._checked("dstate", dstate, shapes[0]),)
         dstate = (None, None) if dstate is None else dstate
         if not isinstance(dstate, tuple | list) or len(dstate) != 2:
             given = f"{len(dstate)} items" if isinstance(dstate, tuple | list) else f"one {type(dstate).__name__}"
             raise TypeError(f"dstate: expected a pair (dh, dc), of which either may be None, got {given}")
-        return tuple(map(_checked, [self._config] * 2, ("dstate's dh", "dstate's dc"), dstate, shapes))
+        return tuple(map(self._checked, ("dstate's dh", "dstate's dc"), dstate, shapes))
+
+    def _checked(self, name: str, gradient: Any, shape: tuple[int, ...]) -> Array | None:
+        if gradient is None:
+            return None
+        gradient = arrays.as_real_array(name, gradient)
+        if tuple(gradient.shape) != shape:
+            raise ValueError(f"{name}: expected shape {shape}, that of the call's result, got {tuple(gradient.shape)}")
+        if self._config.device == "cpu" and arrays.on_gpu(gradient):
+            raise ValueError(f"{name}: expected a host array, as the layer is on the CPU, got one on the GPU")
+        return gradient
 
 
 def _wanted(wrt: Any) -> set[str]:
     names = [wrt] if isinstance(wrt, str) or not isinstance(wrt, Iterable) else wrt
     return {checks.choice("wrt", name, ARGUMENTS) for name in names}
-
-
-def _checked(config: Config, name: str, gradient: Any, shape: tuple[int, ...]) -> Array | None:
-    if gradient is None:
-        return None
-    gradient = arrays.as_real_array(name, gradient)
-    if tuple(gradient.shape) != shape:
-        raise ValueError(f"{name}: expected shape {shape}, that of the call's result, got {tuple(gradient.shape)}")
-    if config.device == "cpu" and arrays.on_gpu(gradient):
-        raise ValueError(f"{name}: expected a host array, as the layer is on the CPU, got one on the GPU")
-    return gradient

@@ -20,6 +20,11 @@ def host(array):
     return np.asarray(array.get() if hasattr(array, "get") else array)
 
 
+def public(result):
+    """An engine's Result as a layer returns it."""
+    return result.y, result.state if len(result.state) == 2 else result.state[0]
+
+
 def parts(state):
     return tuple(state) if isinstance(state, tuple | list) else (state,)
 

@@ -17,7 +17,7 @@ from rnnkit.cpu import isa, threads
 from rnnkit.cpu.division import Product
 from rnnkit.cpu.planner import Planner
 from rnnkit.engine import Dropout, engine_for
-from tests.agreement import FLOORS, assert_close, assert_result_matches, assert_same_results, parts
+from tests.agreement import FLOORS, assert_close, assert_result_matches, assert_same_results, parts, public
 from tests.derivatives import assert_same_gradients
 from tests.test_cpu_division import divisions, seeded
 from tests.variants import EQUATIONS, make, normal, random_ragged, random_state
@@ -26,10 +26,6 @@ from tests.variants import EQUATIONS, make, normal, random_ragged, random_state
 def live(net):
     engine = engine_for(type(net)._network_without_weights(**net.options))
     return engine, [torch.from_numpy(array) for array in net.state_dict().values()]
-
-
-def public(result):
-    return result.y, result.state if len(result.state) == 2 else result.state[0]
 
 
 @seeded

@@ -55,54 +55,46 @@ class BlasLoop:
         self._loaded: dict[tuple[str, bool], _Kernels] = {}
 
     def steps(self, batch: Batch, records: bool = False) -> Steps:
-        size, counts, (form,) = batch.size, _running(batch), self.forms
-        begin, finish, kernels = self._kernels("gates.cu", records)
-        stages, everyone = (
-            list(zip(kernels, form.starts, self._shapes, strict=True)),
-            self._grid(size, self._hidden_size),
-        )
-        state_bytes = self._state_bytes(size)
-
-        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
-            operands, h, carry, products = (scratch + i * state_bytes for i in range(4))
-            fields, weights = (*layer, products, operands, h, carry), ready.recurrent[form]
-            begin.launch(stream, everyone, *fields, 0)
-            for step, running in enumerate(counts):
-                for stage_kernel, start, (gates, units, depth, _) in stages:
-                    sizes = (running, gates * units, depth, depth, depth, gates * units, False, self._directions, size)
-                    self._multiply(stream, workspace, operands, weights + start, products, *sizes)
-                    stage_kernel.launch(stream, self._grid(running, units), *fields, step)
-            finish.launch(stream, everyone, *fields, 0)
-
-        return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
+        return self._steps(batch, backwards=False, records=records)
 
     def steps_back(self, batch: Batch) -> Steps:
-        size, counts, (form,) = batch.size, _running(batch), self.forms
-        begin, finish, kernels = self._kernels("gate_gradients.cu", False)
-        stages, everyone = (
-            list(zip(kernels, form.starts, self._shapes, strict=True)),
-            self._grid(size, self._hidden_size),
-        )
-        state_bytes = self._state_bytes(size)
-
-        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
-            products, h, carry, operands = (scratch + i * state_bytes for i in range(4))
-            fields, weights, before = (*layer, products, operands, h, carry), ready.recurrent[form], size
-            begin.launch(stream, everyone, *fields, 0)
-            for step, running in enumerate(counts):
-                for stage_kernel, start, (gates, units, depth, _) in reversed(stages):
-                    # Sequences that have just ended still take their last product.
-                    stage_kernel.launch(stream, self._grid(before, units), *fields, step)
-                    sizes = (running, depth, gates * units, gates * units, depth, depth, False, self._directions, size)
-                    self._multiply_back(stream, workspace, operands, weights + start, products, *sizes)
-                before = running
-            kernels[-1].launch(stream, self._grid(before, self._shapes[-1].units), *fields, len(counts))
-            finish.launch(stream, everyone, *fields, 0)
-
-        return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
+        return self._steps(batch, backwards=True, records=False)
 
     def shortcut(self, stack: Stack, batch: Batch) -> None:
         return None
+
+    def _steps(self, batch: Batch, backwards: bool, records: bool) -> Steps:
+        size, counts, (form,) = batch.size, _running(batch), self.forms
+        begin, finish, kernels = self._kernels("gate_gradients.cu" if backwards else "gates.cu", records)
+        stages = list(zip(kernels, form.starts, self._shapes, strict=True))
+        everyone = self._grid(size, self._hidden_size)
+        state_bytes = memory.aligned(self._directions * size * self._hidden_size * self._real_size)
+
+        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
+            by_unit, h, carry, by_gate = (scratch + i * state_bytes for i in range(4))
+            products, operands = (by_unit, by_gate) if backwards else (by_gate, by_unit)
+            fields, weights = (*layer, products, operands, h, carry), ready.recurrent[form]
+            begin.launch(stream, everyone, *fields, 0)
+            if backwards:
+                before = size  # sequences that have just ended still take their last product
+                for step, running in enumerate(counts):
+                    for stage_kernel, start, (gates, units, depth, _) in reversed(stages):
+                        stage_kernel.launch(stream, self._grid(before, units), *fields, step)
+                        columns = gates * units
+                        sizes = (running, depth, columns, columns, depth, depth, False, self._directions, size)
+                        self._multiply_back(stream, workspace, operands, weights + start, products, *sizes)
+                    before = running
+                kernels[-1].launch(stream, self._grid(before, self._shapes[-1].units), *fields, len(counts))
+            else:
+                for step, running in enumerate(counts):
+                    for stage_kernel, start, (gates, units, depth, _) in stages:
+                        columns = gates * units
+                        sizes = (running, columns, depth, depth, depth, columns, False, self._directions, size)
+                        self._multiply(stream, workspace, operands, weights + start, products, *sizes)
+                        stage_kernel.launch(stream, self._grid(running, units), *fields, step)
+            finish.launch(stream, everyone, *fields, 0)
+
+        return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
 
     def _kernels(self, file: str, records: bool) -> _Kernels:
         if (file, records) not in self._loaded:
@@ -113,9 +105,6 @@ class BlasLoop:
             )
             self._loaded[file, records] = _Kernels(begin, finish, stages)
         return self._loaded[file, records]
-
-    def _state_bytes(self, sequences: int) -> int:
-        return memory.aligned(self._directions * sequences * self._hidden_size * self._real_size)
 
     def _grid(self, sequences: int, units: int) -> tuple[int, int, int]:
         return -(-sequences * units // _THREADS), self._directions, 1

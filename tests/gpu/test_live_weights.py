@@ -7,7 +7,7 @@ import rnnkit as rk
 from rnnkit.batch import Batch
 from rnnkit.call import Call, sequence_call
 from rnnkit.engine import Dropout, engine_for
-from tests.agreement import FLOORS, assert_close, assert_same_results, host, parts
+from tests.agreement import FLOORS, assert_close, assert_same_results, host, parts, public
 from tests.derivatives import assert_same_gradients, flat
 from tests.gpu.support import BACKENDS, SERVED, cuda_torch, make, moved, needs_gpu
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
@@ -29,10 +29,6 @@ def live(net):
 
 def call_of(net, weights, x, state=None, lengths=None):
     return sequence_call(net._config, x, state, lengths, None, False)._replace(weights=weights)
-
-
-def public(result):
-    return result.y, result.state if len(result.state) == 2 else result.state[0]
 
 
 @pytest.mark.parametrize(
