@@ -67,7 +67,7 @@ def inference_mode(mode: str, libraries: list[str]) -> Any:
     return importlib.import_module("torch").inference_mode() if applies else contextlib.nullcontext()
 
 
-def check_agreement(job: Job, peer: str, way: Way, ours: NDArray[Any]) -> None:
+def check_agreement(mode: str, job: Job, peer: str, way: Way, ours: NDArray[Any]) -> None:
     lengths = job.batches[0][1]
     real = np.arange(lengths.max())[:, None] < lengths
     if not way.honours_lengths:  # it runs through the padding, so only the longest sequences come out the same
@@ -75,7 +75,8 @@ def check_agreement(job: Job, peer: str, way: Way, ours: NDArray[Any]) -> None:
     theirs = way.first_output()
     errors = np.abs(ours - theirs)[real].max(axis=-1) / np.abs(theirs[real]).max()
     # Rounding can put a ReLU on the other side of 0, which changes the gradients of that sequence.
-    error = np.median(errors) if job.workload.options.get("activation") == "relu" else errors.max()
+    has_kinks = mode not in FORWARD_ONLY and job.workload.options.get("activation") == "relu"
+    error = np.median(errors) if has_kinks else errors.max()
     if not error <= AGREEMENT:
         raise Disagreement(f"{job.workload}: rnnkit and {peer} ({way.contender.name}) differ by {error:.1e}", peer)
 
@@ -90,7 +91,7 @@ def fastest_way(mode: str, job: Job, peer: str, limit: int, seconds: float, ours
         for threads in counts:
             way = form(threads)
             way.contender.prepare()
-            check_agreement(job, peer, way, ours)
+            check_agreement(mode, job, peer, way, ours)
             if job.workload.ragged:
                 way.contender.run()  # so that it has met every shape
             time = statistics.median(timing.samples(way.contender, seconds / len(forms) / len(counts)))

@@ -16,7 +16,7 @@ from tests.agreement import assert_matches_reference, assert_same_results
 from tests.processes import run_script
 from tests.variants import EQUATIONS, make, normal, random_ragged, random_resets, random_state
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=250)
 
 
 def divisions(products):
