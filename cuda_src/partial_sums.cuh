@@ -16,17 +16,21 @@ struct Gathering {
 
   float terms[COUNT][TERMS];
 
-  // `read` takes a place in the column's mail, counted from the lane's first.
-  template <typename Read>
-  RK_INLINE void collect(Read read) {
+  // Every lane reads every term, as a branch for each would take all the registers. Those with no unit drop the sum.
+  template <typename Word, typename Read>
+  RK_INLINE void collect(const Word* mail, Read read) {
+    constexpr int ROUND = GROUPS * UNITS;  // the words that the warp takes for each term
 #pragma unroll
-    for (int i = 0; i < COUNT; i++)
+    for (int i = 0; i < COUNT; i++) {
+      const int first = min((int)(threadIdx.x % 32) + 32 * i, ROUND - 1);
+      const Word* own = mail + first;
 #pragma unroll
       for (int term = 0; term < TERMS; term++) {
-        const int own = threadIdx.x % 32 + 32 * i, first = term * GROUPS * UNITS;
-        const bool exists = own < GROUPS * UNITS && ((term + 1) * GROUPS <= BLOCKS || first + own < BLOCKS * UNITS);
-        terms[i][term] = exists ? read(first + 32 * i) : 0;
+        const bool exists = (term + 1) * GROUPS <= BLOCKS || first + term * ROUND < BLOCKS * UNITS;
+        const float word = read(exists ? own + term * ROUND : own);
+        terms[i][term] = exists ? word : 0;
       }
+    }
   }
 
   // Lane l gets the units l, l + 32 and so on.
@@ -76,8 +80,7 @@ class SharedSums {
   RK_INLINE void receive(unsigned column, float (&sums)[Gathering<UNITS>::COUNT]) const {
     if constexpr (IN_CLUSTER) room.arrivals[count % 2].wait(count / 2 % 2);
     Gathering<UNITS> gathering;
-    const float* source = room.mail[count % 2][column] + threadIdx.x % 32;
-    gathering.collect([&](int at) { return source[at]; });
+    gathering.collect(room.mail[count % 2][column], [](const float* at) { return *at; });
     gathering.add_up(sums);
   }
 
@@ -110,13 +113,13 @@ class GlobalSums {
   }
 
   RK_INLINE void receive(unsigned column, float (&sums)[Gathering<UNITS>::COUNT]) const {
-    const unsigned* source = words + ((rank_in_team() * COLUMNS + column) * BLOCKS * UNITS + threadIdx.x % 32);
+    const unsigned* source = words + (rank_in_team() * COLUMNS + column) * BLOCKS * UNITS;
     Gathering<UNITS> gathering;
     unsigned stale;
     do {
       stale = 0;
-      gathering.collect([&](int at) {
-        const unsigned word = load_word_relaxed(source + at) ^ tag;
+      gathering.collect(source, [&](const unsigned* at) {
+        const unsigned word = load_word_relaxed(at) ^ tag;
         stale |= word;
         return __uint_as_float(word);
       });

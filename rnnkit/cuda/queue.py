@@ -163,18 +163,38 @@ class _TorchBlock:
         self._free(self.pointer)
 
 
-class TorchQueue(Queue):
-    __slots__ = ("_place", "_torch")
+@functools.lru_cache(1024)
+def _dense_tensor(shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], tuple[int, ...], Any]:
+    """Its sizes, strides and dtype."""
+    sizes = tuple(map(int, shape))
+    strides = tuple([math.prod(filter(None, sizes[axis + 1 :])) for axis in range(len(sizes))])
+    return sizes, strides, getattr(sys.modules["torch"], dtype)
 
-    def __init__(self, gpu: Device, place: object) -> None:
+
+class TorchQueue(Queue):
+    """Allocates as torch.compile's code does, which spares the dispatcher but takes PyTorch's current device."""
+
+    __slots__ = ("_previous", "_torch")
+
+    def __init__(self, gpu: Device) -> None:
         super().__init__(gpu, device.torch_stream(gpu.ordinal))
-        self._torch, self._place = sys.modules["torch"], place
+        self._torch = sys.modules["torch"]
+
+    def __enter__(self) -> Self:
+        self._previous = self._torch._C._cuda_exchangeDevice(self.device.ordinal)  # as in torch.cuda.device
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            super().__exit__()
+        finally:
+            self._torch._C._cuda_maybeExchangeDevice(self._previous)
 
     def again(self) -> Queue:
-        return TorchQueue(self.device, self._place)
+        return TorchQueue(self.device)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Array, int]:
-        tensor = self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._place)
+        tensor = self._torch._C._dynamo.guards._empty_strided_cuda(*_dense_tensor(shape, dtype))
         return tensor, tensor.data_ptr()
 
     def scratch(self, size: int) -> int:
@@ -187,7 +207,7 @@ class TorchQueue(Queue):
         if not isinstance(array, self._torch.Tensor) or array.get_device() != self.device.ordinal:
             return super().read(name, array, dtype, alignment)
         wanted, pointer = getattr(self._torch, dtype), array.data_ptr()
-        lazy = array.is_neg() or array.is_conj()  # views whose memory does not hold their values
+        lazy = array.is_neg() or (wanted.is_complex and array.is_conj())  # its memory does not hold its values
         if array.dtype is wanted and array.is_contiguous() and pointer % alignment == 0 and not lazy:
             return int(pointer)
         dense, pointer = self.empty(array.shape, dtype)
@@ -230,6 +250,6 @@ def queue_for(array: Array, ordinal: int | None = None) -> Queue:
         return HostQueue(device.get(ordinal), array)
     gpu = device.get(ordinal_of(array))
     if arrays.is_torch(array):
-        return TorchQueue(gpu, array.device)
+        return TorchQueue(gpu)
     cupy = sys.modules.get("cupy")
     return CupyQueue(gpu) if cupy is not None and isinstance(array, cupy.ndarray) else Queue(gpu)

@@ -1,4 +1,4 @@
-"""The tiles, registers and cycles of cuda_src/recurrence_gradients.cu."""
+"""The tiles, registers and cycles of cuda_src/recurrence_gradients.cu. The cycles are fitted on an H100, to 10%."""
 
 import functools
 
@@ -30,19 +30,18 @@ def cell_registers(shapes: tuple[Shape, ...], split: bool, team: Team, units: li
 def step_cycles(layout: Layout, width: int) -> tuple[float, float]:
     """For a team with one tile of `width` sequences, and with two."""
     team, one, two = layout.team, 0.0, 0.0
-    share, crowded, grid = width / COLUMNS, 1 if width <= 4 else 1.5, team.tier == "grid"
+    share, crowded, grid = width / COLUMNS, 1 if width <= 4 else 1.7, team.tier == "grid"
     for shape, own in zip(layout.shapes, layout.tilings, strict=True):
-        count, terms = team.own_units(own.units), _terms(team, own.units)
-        arithmetic = own.row_tiles * own.depth_tiles * (4.7 if layout.split else 0.98) + 2.5 * own.spilled
-        sending = own.row_tiles * share * {"block": 4.6, "cluster": 37, "grid": 14 + 190 / own.units}[team.tier]
-        waiting = ceil(own.row_tiles, 2) * (220 + 1.8 * own.depth_tiles)
-        product = 48 + waiting + team.product_warps * (arithmetic + sending)
-        cell = 330 + count * crowded * (39 * shape.gates + terms * (16 if grid else 2.3))
-        slopes = count * crowded * 73 * shape.gates
-        mail = {"block": 0, "cluster": 220, "grid": 830 + team.blocks * (1.7 + 2.4 * share)}[team.tier]
-        alone = cell + max(product + mail, slopes + 21)
-        turns = (product, cell + slopes + grid * (32 + 71 * terms * share))
-        one, two = one + alone, two + max(alone + 100, 2 * max(turns) + 0.66 * min(turns))
+        count, terms, pairs = team.own_units(own.units), _terms(team, own.units), ceil(own.row_tiles, 2)
+        arithmetic = own.row_tiles * own.depth_tiles * (2.8 if layout.split else 0.22) + 2.8 * own.spilled
+        sending = pairs * share * {"block": 52, "cluster": 47, "grid": 28 + 480 / own.units}[team.tier]
+        product = 3 * pairs * own.depth_tiles + team.product_warps * (arithmetic + sending)
+        cell = 420 + count * crowded * (56 * shape.gates + terms * (7.4 if grid else 12))
+        slopes = count * crowded * 27 * shape.gates
+        mail = {"block": 0, "cluster": 250, "grid": 1100 + team.blocks * (4.7 + 2 * share)}[team.tier]
+        alone = cell + max(product + mail, slopes)
+        turns = (product, cell + slopes + grid * (480 + 3.8 * terms * share))
+        one, two = one + alone, two + max(alone + 100, 2 * max(turns) + 1.1 * min(turns))
     return one, two
 
 
