@@ -16,7 +16,7 @@ import re
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ def fma_loop() -> Callable[[], float]:
     return partial(loop, 200_000)
 
 
-def inference_mode(mode: str, libraries: list[str]) -> Any:
+def inference_mode(mode: str, libraries: Sequence[str]) -> Any:
     """Entered once, so that PyTorch does not pay for it in every call."""
     applies = mode in FORWARD_ONLY and "torch" in libraries
     return importlib.import_module("torch").inference_mode() if applies else contextlib.nullcontext()
@@ -75,8 +75,7 @@ def check_agreement(mode: str, job: Job, peer: str, way: Way, ours: NDArray[Any]
     theirs = way.first_output()
     errors = np.abs(ours - theirs)[real].max(axis=-1) / np.abs(theirs[real]).max()
     # Rounding can put a ReLU on the other side of 0, which changes the gradients of that sequence.
-    has_kinks = mode not in FORWARD_ONLY and job.workload.options.get("activation") == "relu"
-    error = np.median(errors) if has_kinks else errors.max()
+    error = np.median(errors) if mode not in FORWARD_ONLY and job.workload.has_kinks else errors.max()
     if not error <= AGREEMENT:
         raise Disagreement(f"{job.workload}: rnnkit and {peer} ({way.contender.name}) differ by {error:.1e}", peer)
 
@@ -130,7 +129,7 @@ def own_way(mode: str, job: Job, limit: int) -> Way:
     return next(MODES[mode]["rnnkit"](job))(limit)
 
 
-def best_ways(mode: str, job: Job, peers: list[str], limit: int, seconds: float) -> dict[str, tuple[Way, int, int]]:
+def best_ways(mode: str, job: Job, peers: Sequence[str], limit: int, seconds: float) -> dict[str, tuple[Way, int, int]]:
     """For rnnkit and then each peer: its way, the index of its form and its thread count."""
     ours = own_way(mode, job, limit)
     ours.contender.prepare()

@@ -1,23 +1,23 @@
 """The CPU's "auto" beside each forced backend and schedule, on the sweep's random layers and batches."""
 
 import argparse
-import dataclasses
 import itertools
 
 import rnnkit as rk
 from benchmarks import cpu, sweep, timing
 from benchmarks.cpu_peers import Job
+from benchmarks.random_cases import ALL, Case
 
 # "auto" is never compared with "fused" or "batch", which are what it runs.
 CHOICES = {"auto": {}, "blas": {"backend": "blas"}, "sequence": {"schedule": "sequence"}}
 TOLERANCE = 1.1
 
 
-def times(case: sweep.Case, threads: int, seconds: float) -> dict[str, float]:
+def times(case: Case, threads: int, seconds: float) -> dict[str, float]:
     contenders = []
     for options in CHOICES.values():
-        job = Job(dataclasses.replace(case.workload, options=case.workload.options | options))
-        contenders.append(cpu.own_way(sweep.INTERFACES[case.interface], job, threads).contender)
+        job = Job(case.workload.with_options(**options))
+        contenders.append(cpu.own_way(sweep.MODES[case.interface], job, threads).contender)
         contenders[-1].prepare()
         contenders[-1].run()
     return dict(zip(CHOICES, timing.race(contenders, seconds, 3), strict=True))
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=rk.get_num_threads(), help="the limit (default: %(default)s)")
     parser.add_argument("--seconds", type=float, default=0.2, help="of timing for each (default: %(default)s)")
     arguments = parser.parse_args()
-    cases = (case for case in sweep.cases(arguments.seed, list(sweep.ALL)) if "module" not in case.interface)
+    cases = (case for case in sweep.cases(arguments.seed, ALL) if "module" not in case.interface)
     ratios = []
     for case in itertools.islice(cases, arguments.count):
         forced = times(case, arguments.threads, arguments.seconds)

@@ -1,4 +1,4 @@
-"""What rnnkit is timed against on the GPU: torch.nn, cuDNN called directly, and the replay of a captured call."""
+"""The ways to run a workload forwards on the GPU: rnnkit, torch.nn, cuDNN called directly, and a graph's replay."""
 
 from collections.abc import Callable
 from ctypes import c_void_p
@@ -9,6 +9,8 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 import rnnkit as rk
+import rnnkit.torch
+from benchmarks import twins
 from benchmarks.workloads import Workload
 from rnnkit.cuda import libraries
 from rnnkit.cuda.cudnn import api
@@ -27,11 +29,15 @@ class Runner(NamedTuple):
 class Inputs:
     """One workload's data on the GPU, in each library's own form, so that nobody is timed converting it."""
 
-    def __init__(self, workload: Workload, dtype: str) -> None:
-        self.workload, self.dtype, self.lengths = workload, getattr(torch, dtype), workload.lengths()
+    def __init__(self, workload: Workload) -> None:
+        self.workload, self.dtype, self.lengths = workload, getattr(torch, workload.layer_dtype), workload.lengths()
         self.padded = torch.from_numpy(workload.padded_input()).to("cuda", self.dtype)
         self.state = [torch.from_numpy(part).to("cuda", self.dtype) for part in workload.state() if workload.streaming]
-        self.packed = pack_padded_sequence(self.padded, torch.from_numpy(self.lengths), enforce_sorted=False)
+        self.packed = self.pack(self.padded)
+        self.rows = self.packed.data if workload.ragged else self.padded
+
+    def pack(self, padded: Any) -> PackedSequence:
+        return pack_padded_sequence(padded, torch.from_numpy(self.lengths), enforce_sorted=False)
 
     def unpacked(self, rows: Any) -> Any:
         return pad_packed_sequence(PackedSequence(rows, *self.packed[1:]))[0] if self.workload.ragged else rows
@@ -51,13 +57,15 @@ def rnnkit_runner(net: rk.Layer, inputs: Inputs) -> Runner:
     return Runner(lambda: net(inputs.padded), lambda result: result[0])
 
 
-def torch_runner(net: rk.Layer, inputs: Inputs, dtype: Any) -> Runner:
-    workload = inputs.workload
-    sizes = (workload.input_size, workload.hidden_size, workload.num_layers)
-    module = getattr(torch.nn, workload.cell)(*sizes, bidirectional=workload.bidirectional, device="cuda", dtype=dtype)
-    module.load_state_dict({name: torch.from_numpy(array) for name, array in net.state_dict().items()})
-    module.eval()
-    x = (inputs.packed if workload.ragged else inputs.padded).to(dtype)
+def torch_module(net: rk.Layer, dtype: Any, accelerated: bool) -> Any:
+    with torch.device("cuda"):
+        module = twins.torch_module(net).to(dtype)
+    return rnnkit.torch.accelerate(module) if accelerated else module
+
+
+def torch_runner(net: rk.Layer, inputs: Inputs, dtype: Any, accelerated: bool = False) -> Runner:
+    module = torch_module(net, dtype, accelerated)
+    x = (inputs.packed if inputs.workload.ragged else inputs.padded).to(dtype)
     state = as_state([part.to(dtype) for part in inputs.state])
     return Runner(lambda: module(x, state), lambda result: inputs.unpacked(result[0].data))
 
@@ -74,7 +82,7 @@ def cudnn_setup(net: rk.Layer, inputs: Inputs) -> tuple[Handle, Rnn, Shape, Memo
 def cudnn_runners(net: rk.Layer, inputs: Inputs) -> Callable[[Algorithm], Runner]:
     """cudnnRNNForward from compiled code, with descriptors and workspace made beforehand: only results are new."""
     handle, rnn, shape, space = cudnn_setup(net, inputs)
-    x = inputs.packed.data if inputs.workload.ragged else inputs.padded
+    x = inputs.rows
     h0, c0, *_ = *(part.data_ptr() for part in inputs.state), 0, 0
     y_like = x.new_empty((*x.shape[:-1], rnn.directions * rnn.h_size))
     h_like = x.new_empty((rnn.layers * rnn.directions, shape.size, rnn.hidden_size))

@@ -4,9 +4,9 @@ Shapes follow models in use: Silero VAD, DeepFilterNet, Kokoro, EnCodec, pyannot
 DeepAR, NeuralHydrology, DPRNN and recurrent PPO.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,14 +49,30 @@ class Workload:
         return 1 + self.bidirectional
 
     @property
+    def has_kinks(self) -> bool:
+        """Whether its gradients jump somewhere."""
+        return self.options.get("activation") == "relu" or "clip" in self.options
+
+    @property
+    def layer_dtype(self) -> str:
+        return str(self.options.get("dtype", "float32"))
+
+    @property
     def dtype(self) -> str:
         """Of the host's arrays."""
-        return "float64" if self.options.get("dtype") == "float64" else "float32"
+        return "float64" if self.layer_dtype == "float64" else "float32"
 
     @property
     def width(self) -> int:
         """Of h."""
         return self.options.get("proj_size") or self.hidden_size
+
+    def with_options(self, **options: Any) -> Self:
+        return replace(self, options=self.options | options)
+
+    def without_lengths(self) -> Self:
+        """With every sequence as long as the longest."""
+        return replace(self, steps=int(self.lengths().max()), longest=None)
 
     def layer(self, **options: Any) -> rk.Layer:
         sizes = (self.input_size, self.hidden_size, self.num_layers)
@@ -85,14 +101,16 @@ class Workload:
         widths = (self.width, self.hidden_size)[: 2 if self.cell == "LSTM" else 1]
         return tuple(random.uniform(-1, 1, (*lead, width)).astype(self.dtype) for width in widths)
 
+    def weights(self) -> int:
+        """The elements of the matrices."""
+        inputs = self.input_size + (self.num_layers - 1) * self.directions * self.width
+        projections = self.num_layers * self.options.get("proj_size", 0)
+        depth = GATES[self.cell] * (inputs + self.num_layers * self.width) + projections
+        return int(self.directions * self.hidden_size * depth)
+
     def flops(self, seed: int = 0) -> int:
         """Multiplications and additions in the forward products. Padding and activations do not count."""
-        inputs = self.input_size + (self.num_layers - 1) * self.directions * self.width
-        depth = GATES[self.cell] * (inputs + self.num_layers * self.width) + self.num_layers * self.options.get(
-            "proj_size", 0
-        )
-        weights = self.directions * self.hidden_size * depth
-        return 2 * weights * int(self.lengths(seed).sum())
+        return 2 * self.weights() * int(self.lengths(seed).sum())
 
     def __str__(self) -> str:
         depth = f" x{self.num_layers}" if self.num_layers > 1 else ""
