@@ -1,4 +1,4 @@
-// The equations of include/cells.h and gradients.h, over the GPU's scalars. Macro: STORED, the layer's dtype.
+// The equations of include/cells.h, over the GPU's scalars. Macro: STORED, the layer's dtype.
 #pragma once
 #include "ptx.cuh"
 
@@ -32,13 +32,13 @@ RK_INLINE double tanh_of(double x) { return tanh(x); }
 RK_INLINE double expm1_of(double x) { return expm1(x); }
 RK_INLINE double log1p_exp_of(double x) { return log1p(exp(x)); }
 
-#include "gradients.h"
+#include "cells.h"
 
 namespace equations {
-#define DEFINE_EQUATION(name, gates, takes_input, constants, reads_h, uses_carry)                                      \
+#define DEFINE_EQUATION(name, gates, takes_input, constants, reads_h, uses_carry, reads_apart)                         \
   struct name {                                                                                                        \
     static constexpr int GATES = gates, INPUTS = takes_input ? gates : 0, CONSTANTS = constants;                       \
-    static constexpr bool READS_H = reads_h, USES_CARRY = uses_carry, READS_APART = name##_reads_apart;                \
+    static constexpr bool READS_H = reads_h, USES_CARRY = uses_carry, READS_APART = reads_apart;                       \
     static RK_INLINE value forward(const CellOptions& options, Unit& unit) { return name##_forward(&options, &unit); } \
     static RK_INLINE void backward(const CellOptions& options, const Unit& unit, value d_output, Unit& d) {            \
       name##_backward(&options, &unit, d_output, &d);                                                                  \

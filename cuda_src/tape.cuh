@@ -20,7 +20,7 @@ struct Kept {
   static RK_INLINE constexpr Columns columns(int stage = INDEX) {
     return stage == 0 ? Columns{FIRST_COLUMNS} : Columns{LAST_COLUMNS};
   }
-  static_assert(!(APART && Stage::USES_CARRY) && HAS_EXTRA == (columns().extra >= 0), "columns.py lacks this cell");
+  static_assert(!(APART && Stage::USES_CARRY), "the tape has room for the carry or a product, not for both");
 
   typename Stage::Input sums;
   Stored extra, h;

@@ -1,4 +1,4 @@
-// The activations, written once for the CPU's vectors and the GPU's scalars.
+// The activations and their slopes, written once for the CPU's vectors and the GPU's scalars.
 //
 // The file that includes this one first defines:
 //   real, value     a floating-point type, and that type or a vector of it
@@ -49,4 +49,24 @@ RK_INLINE value activate(Activation f, value x) {
     case SOFTPLUS: return at_least(x, zero) + log1p_exp_of(at_most(x, -x));
   }
   return x;
+}
+
+// The derivative at x, where the activation is y. At a corner it is the one that PyTorch takes.
+RK_INLINE value slope(Activation f, value x, value y) {
+  const value zero = splat(0), one = splat(1);
+  switch (f.kind) {
+    case SIGMOID: return y * (one - y);
+    case TANH: return one - y * y;
+    case RELU: return where(x <= zero, zero, one);
+    case IDENTITY: return one;
+    case AFFINE: return splat(f.alpha);
+    case LEAKY_RELU: return where(x <= zero, splat(f.alpha), one);
+    case THRESHOLDED_RELU: return where(x <= splat(f.alpha), zero, one);
+    case SCALED_TANH: return f.alpha == 0 ? zero : f.beta * (f.alpha - y * (y / f.alpha));
+    case HARD_SIGMOID: return where(y <= zero, zero, where(y >= one, zero, splat(f.alpha)));
+    case ELU: return where(x <= zero, y + f.alpha, one);
+    case SOFTSIGN: x = one / (one + at_least(x, -x)); return x * x;
+    case SOFTPLUS: return -expm1_of(-y);
+  }
+  return one;
 }

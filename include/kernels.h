@@ -23,7 +23,7 @@ typedef struct {
   double alpha, beta;
 } RkActivation;
 
-typedef struct {  // CellOptions of cells.h, in no particular precision
+typedef struct {  // CellOptions of unit.h, in no particular precision
   RkActivation gate, candidate, cell;
   double clip;  // 0 for none
   bool peepholes, coupled_gates, origin_mode;
@@ -92,6 +92,12 @@ typedef struct {
 } RkDivision;
 
 bool rk_isa_supported(RkIsa isa);
+
+typedef struct {  // from FOR_EACH_EQUATION in cells.h; no gates if it lists no such name
+  int gates;
+  bool uses_carry, reads_apart;
+} RkTraits;
+RkTraits rk_equation_traits(const char* name);
 
 // OpenBLAS's cblas_sgemm, cblas_sgemv, cblas_dgemm and cblas_dgemv. Call it before packing for RK_BLAS_PRODUCT.
 void rk_use_blas(void* sgemm, void* sgemv, void* dgemm, void* dgemv);

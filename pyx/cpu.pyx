@@ -10,6 +10,7 @@ from kernels cimport (
     RkStatus,
     RkTape,
     rk_backward,
+    rk_equation_traits,
     rk_forward,
     rk_isa_supported,
     rk_network_prepare,
@@ -37,6 +38,11 @@ cdef struct Request:  # the arguments of `choose`
 
 def isa_supported(int isa):
     return rk_isa_supported(isa)
+
+
+def equation_traits(str name):
+    traits = rk_equation_traits(name.encode())
+    return traits.gates, traits.uses_carry, traits.reads_apart
 
 
 def use_blas(uintptr_t sgemm, uintptr_t sgemv, uintptr_t dgemm, uintptr_t dgemv):

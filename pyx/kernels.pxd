@@ -71,6 +71,11 @@ cdef extern from "kernels.h" nogil:
         bint streams
         double seconds
 
+    ctypedef struct RkTraits:
+        int gates
+        bint uses_carry, reads_apart
+
+    RkTraits rk_equation_traits(const char* name)
     bint rk_isa_supported(RkIsa isa)
     void rk_use_blas(void* sgemm, void* sgemv, void* dgemm, void* dgemv)
     RkNetwork* rk_network_create(

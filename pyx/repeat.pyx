@@ -76,10 +76,13 @@ cdef class Repeat:
         weights_at = self.addresses(weights) if own is None else own.pointer
         if weights_at is None:
             return None
-        y, h = self.empty(*self.y_layout), self.empty(*self.h_layout)
-        c = self.empty(*self.c_layout) if self.has_cell else None
         stream = self.current_stream(self.ordinal)
-        workspace = self.allocate(workspace_size, stream) if workspace_size else 0
+        try:
+            y, h = self.empty(*self.y_layout), self.empty(*self.h_layout)
+            c = self.empty(*self.c_layout) if self.has_cell else None
+            workspace = self.allocate(workspace_size, stream) if workspace_size else 0
+        except RuntimeError:  # out of memory, which the checked call reports
+            return None
         try:
             c_at = c.data_ptr() if self.has_cell else 0
             run(stream, weights_at, workspace, x_at, y.data_ptr(), h0_at, h.data_ptr(), c0_at, c_at, *extras)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from rnnkit._native.cpu import equation_traits
 from rnnkit.activations import SIGMOID, TANH, Activation
 
 Weights: TypeAlias = Mapping[str, NDArray[Any]]
@@ -15,7 +16,7 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 class CellOptions(NamedTuple):
-    """One direction's variant of a cell: CellOptions of include/cells.h."""
+    """One direction's variant of a cell: CellOptions of include/unit.h."""
 
     gate: Activation = SIGMOID
     candidate: Activation = TANH
@@ -46,6 +47,14 @@ class StageLayout(NamedTuple):
     input: Gates | None = None
     biases: tuple[Gates, ...] = ()  # added to the input's product, from its first gate on; the first covers all gates
     constants: Gates | None = None  # peepholes, or a GRU's recurrent candidate bias
+
+    @property
+    def uses_carry(self) -> bool:
+        return equation_traits(self.equation)[1]
+
+    @property
+    def reads_apart(self) -> bool:
+        return equation_traits(self.equation)[2]
 
 
 class Place(NamedTuple):
@@ -101,6 +110,12 @@ class Network:
     shapes: Shapes  # of the parameters, by state-dict key and in that order
     layout: tuple[StageLayout, ...]  # the same in every layer and direction
     weights: Weights | None  # on the host, and never changed; None if each call brings its own
+
+    def __post_init__(self) -> None:
+        for stage in self.layout:
+            if equation_traits(stage.equation)[0] != stage.recurrent.size:
+                wanted = f"one of include/cells.h with {stage.recurrent.size} gates"
+                raise ValueError(f"equation: expected {wanted}, got {stage.equation!r}")
 
     @functools.cached_property
     def _indices(self) -> dict[str, int]:

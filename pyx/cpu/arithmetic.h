@@ -134,7 +134,7 @@ typedef struct {
   int gates, constants;
   void (*apply)(const Span* span);
   int kept;  // numbers on the tape for each unit
-  bool reads_h, reads_apart;
+  bool reads_h, uses_carry, reads_apart;
   void (*record)(const Span* span, char* tape, ptrdiff_t stride);  // before `apply`
   void (*differentiate)(const BackwardSpan* span);
 } Equation;

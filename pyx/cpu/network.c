@@ -6,9 +6,19 @@
 #include "isa.h"
 #include "memory.h"
 
+static const Equation* equation_named(const Arithmetic* arithmetic, const char* name) {
+  const Equation* equation = arithmetic->equations;
+  while (equation->name && strcmp(equation->name, name)) equation++;
+  return equation;
+}
+
+RkTraits rk_equation_traits(const char* name) {
+  const Equation* equation = equation_named(arithmetic_for(RK_BASELINE, sizeof(float)), name);
+  return (RkTraits){equation->gates, equation->uses_carry, equation->reads_apart};
+}
+
 static void describe_stage(Stage* stage, const RkStage* layout, const RkNetwork* network, void* const* parameters) {
-  const Equation* equation = network->arithmetic->equations;
-  while (strcmp(equation->name, layout->equation)) equation++;
+  const Equation* equation = equation_named(network->arithmetic, layout->equation);
   Matrix matrix = {.element_size = network->element_size,
                    .lanes = network->arithmetic->lanes,
                    .gates = equation->gates,

@@ -6,10 +6,6 @@ from rnnkit.cuda.input_product import ALIGNMENT
 from rnnkit.cuda.memory import aligned
 from rnnkit.network import Network
 
-# Of the equations in include/cells.h. The kernels do not compile if these disagree with it.
-READING_APART = ("gru",)  # the gradient of the product that is read apart is that of its constant too
-_WITH_CARRY = ("lstm", "gru_gates", "gru_candidate")
-
 
 class StageColumns(NamedTuple):
     operand: int
@@ -29,8 +25,8 @@ class Columns(NamedTuple):
     def of(cls, network: Network) -> Self:
         stages, kept, deltas = [], 0, 0
         for index, stage in enumerate(network.layout):
-            depth, apart = network.layout[index - 1].units, stage.equation in READING_APART
-            has_extra = apart or stage.equation in _WITH_CARRY
+            depth, apart = network.layout[index - 1].units, stage.reads_apart
+            has_extra = apart or stage.uses_carry
             count = stage.recurrent.size + (1 if apart else stage.constants.size if stage.constants else 0)
             stages.append(StageColumns(kept, kept + depth if has_extra else -1, deltas, count))
             kept, deltas = kept + depth + has_extra * stage.units, deltas + count * stage.units

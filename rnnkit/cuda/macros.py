@@ -11,7 +11,7 @@ from rnnkit.cuda.sequences import BATCH_FIELDS
 from rnnkit.network import CellOptions, Config, Network
 
 LAYER_FIELDS = f"{BATCH_FIELDS}11P"
-MAX_GATES, MAX_CONSTANTS = 4, 3  # as in include/cells.h
+MAX_GATES, MAX_CONSTANTS = 4, 3  # as in include/unit.h
 
 
 def arithmetic_dtype(config: Config) -> str:

@@ -11,6 +11,7 @@ from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.preparation import Preparation
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack, Steps
+from rnnkit.network import Config
 
 
 class Program(ABC):
@@ -52,8 +53,7 @@ class Program(ABC):
 class States:
     """Finds a layer's part of the states [layers * directions, batch, width]."""
 
-    def __init__(self, stack: Stack, batch: Batch) -> None:
-        config = stack.config
+    def __init__(self, config: Config, batch: Batch) -> None:
         unit_bytes = config.directions * batch.size * DTYPES[config.dtype].size
         self._h_bytes, self._c_bytes = unit_bytes * config.state_widths[0], unit_bytes * config.hidden_size
 
@@ -105,7 +105,7 @@ class Layers:
 class LoopProgram(Program):
     def __init__(self, stack: Stack, batch: Batch) -> None:
         super().__init__(stack, batch)
-        self._layers, self._states = Layers(stack, batch.rows, stack.loop.steps(batch)), States(stack, batch)
+        self._layers, self._states = Layers(stack, batch.rows, stack.loop.steps(batch)), States(stack.config, batch)
         self.scratch_bytes = self._layers.scratch_bytes + self._layers.results_bytes
 
     def run(self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None:

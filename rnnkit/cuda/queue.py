@@ -171,6 +171,12 @@ def _dense_tensor(shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], 
     return sizes, strides, getattr(sys.modules["torch"], dtype)
 
 
+@functools.cache
+def _torch_memory_error() -> type[MemoryError]:
+    """For those who catch rnnkit's error and those who catch PyTorch's."""
+    return type("OutOfMemoryError", (MemoryError, sys.modules["torch"].OutOfMemoryError), {})
+
+
 class TorchQueue(Queue):
     """Allocates as torch.compile's code does, which spares the dispatcher but takes PyTorch's current device."""
 
@@ -189,6 +195,8 @@ class TorchQueue(Queue):
             super().__exit__()
         finally:
             self._torch._C._cuda_maybeExchangeDevice(self._previous)
+        if exception[0] is self._torch.OutOfMemoryError:
+            raise _torch_memory_error()(str(exception[1])) from None
 
     def again(self) -> Queue:
         return TorchQueue(self.device)

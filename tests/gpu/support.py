@@ -48,6 +48,10 @@ def make(variant, backend, *sizes, **options):
     return variants.make(variant, *sizes, device="cuda", backend=backend, **options)
 
 
+def stacked(variant, backend, **options):
+    return make(variant, backend, **{"num_layers": 2, "bidirectional": True} | options)
+
+
 def macros_of(net):
     return layer_macros(net._network)
 

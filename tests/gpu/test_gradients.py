@@ -9,17 +9,13 @@ import rnnkit as rk
 from rnnkit.cuda.fused import planner
 from tests.agreement import FLOORS
 from tests.derivatives import assert_matches_differences, assert_same_gradients, cotangents, flat, gradients_of, pull
-from tests.gpu.support import BACKENDS, SERVED, assert_gradients_match, make, moved, needs_gpu
+from tests.gpu.support import BACKENDS, SERVED, assert_gradients_match, make, moved, needs_gpu, stacked
 from tests.gpu.tiers import TEAMS, check_gradients_of_many_tiles
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
 
 pytestmark = needs_gpu
 own_backends = pytest.mark.parametrize("backend", ["fused", "blas"])
 LENGTHS = [3, 0, 5, 1, 4]  # unsorted, by a sort that is not its own inverse
-
-
-def stacked(variant, backend, **options):
-    return make(variant, backend, **{"num_layers": 2, "bidirectional": True} | options)
 
 
 @pytest.mark.parametrize(("backend", "variant"), [(backend, each) for backend in BACKENDS for each in SERVED[backend]])

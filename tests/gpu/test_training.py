@@ -9,7 +9,7 @@ import pytest
 import rnnkit as rk
 from tests.agreement import FLOORS, assert_close, host, named, parts
 from tests.derivatives import assert_same_gradients, cotangents, flat, gradients_of, pull
-from tests.gpu.support import BACKENDS, LIBRARIES, assert_gradients_match, cuda_torch, make, moved, needs_gpu
+from tests.gpu.support import BACKENDS, LIBRARIES, assert_gradients_match, cuda_torch, make, moved, needs_gpu, stacked
 from tests.variants import STANDARD_VARIANTS, normal, random_resets, random_state
 
 pytestmark = needs_gpu
@@ -17,14 +17,10 @@ each_backend = pytest.mark.parametrize("backend", BACKENDS)
 LENGTHS = [3, 0, 5, 1, 4]
 
 
-def stacked(backend, variant="lstm", **options):
-    return make(variant, backend, **{"num_layers": 2, "bidirectional": True} | options)
-
-
 @each_backend
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_gradients_come_in_the_library_of_x(backend, library):
-    net = stacked(backend)
+    net = stacked("lstm", backend)
     for x, state in (normal(4, 3, 5), random_state(net, 3)), (normal(4, 5), random_state(net)):
         want = gradients_of(net, x, state)
         result, backward = net.vjp(*moved((x, state), library))
@@ -37,7 +33,7 @@ def test_gradients_come_in_the_library_of_x(backend, library):
 def test_pytorch_agrees(variant):
     from benchmarks.twins import torch_module
 
-    torch, net, x = pytest.importorskip("torch"), stacked("auto", variant), normal(6, 4, 5)
+    torch, net, x = pytest.importorskip("torch"), stacked(variant, "auto"), normal(6, 4, 5)
     module, given = torch_module(net).double(), torch.tensor(x, dtype=torch.float64, requires_grad=True)
     (y, _), backward = net.vjp(x)
     dy = normal(*y.shape)
@@ -48,7 +44,7 @@ def test_pytorch_agrees(variant):
 
 @each_backend
 def test_gradients_of_any_strides_and_dtype(backend):
-    torch, net = cuda_torch(), stacked(backend, "gru")
+    torch, net = cuda_torch(), stacked("gru", backend)
     (y, _), backward = net.vjp(moved(normal(4, 3, 5), "torch"))
     dy = moved(normal(*y.shape), "torch")
     for changed in dy.double(), dy.transpose(0, 2).contiguous().transpose(0, 2), host(dy):
@@ -58,7 +54,7 @@ def test_gradients_of_any_strides_and_dtype(backend):
 
 @each_backend
 def test_nothing_done_afterwards_changes_the_gradients(backend):
-    net = stacked(backend, "lstm-projected", dropout=0.3)
+    net = stacked("lstm-projected", backend, dropout=0.3)
     extras = () if backend == "cudnn" else (random_resets(5, 5), np.array(LENGTHS))
     x, state, *extras = moved((normal(5, 5, 5), random_state(net, 5), *extras), "torch")
     want = gradients_of(net, x, state, *reversed(extras), seed=1)
@@ -67,7 +63,7 @@ def test_nothing_done_afterwards_changes_the_gradients(backend):
     kept = {name: host(array).copy() for name, array in given.items()}
     for array in (x, *state, *extras, result[0], *result[1]):
         array.fill_(1)
-    net.load_state_dict(stacked(backend, "lstm-projected", seed=9).state_dict())
+    net.load_state_dict(stacked("lstm-projected", backend, seed=9).state_dict())
     _, other = net.vjp(x)
     assert_same_gradients(flat(pull(backward, given)), want)
     other(given["y"])
@@ -80,7 +76,7 @@ def test_nothing_done_afterwards_changes_the_gradients(backend):
 @each_backend
 def test_a_backward_releases_what_it_held(backend):
     gc.collect()
-    before, net = rk.cuda.live_handles(), stacked(backend, dropout=0.5)
+    before, net = rk.cuda.live_handles(), stacked("lstm", backend, dropout=0.5)
     result, backward = net.vjp(normal(4, 3, 5))
     net.close()
     pull(backward, cotangents(result))
@@ -91,7 +87,7 @@ def test_a_backward_releases_what_it_held(backend):
 
 @each_backend
 def test_threads_may_share_a_layer_and_a_backward(backend):
-    net, inputs = stacked(backend), [normal(5, size, 5) for size in (2, 9)]
+    net, inputs = stacked("lstm", backend), [normal(5, size, 5) for size in (2, 9)]
     wanted = [gradients_of(net, x) for x in inputs]
     result, backward = net.vjp(inputs[0])
 
@@ -105,7 +101,7 @@ def test_threads_may_share_a_layer_and_a_backward(backend):
 
 @each_backend
 def test_the_tape_outlives_a_backward_on_another_stream(backend):
-    torch, net = cuda_torch(), stacked(backend)
+    torch, net = cuda_torch(), stacked("lstm", backend)
     x, dy = moved((normal(20, 9, 5), normal(20, 9, 34)), "torch")
     want, side = flat(net.vjp(x)[1](dy)), torch.cuda.Stream()
     _, backward = net.vjp(x)
@@ -121,7 +117,7 @@ def test_the_tape_outlives_a_backward_on_another_stream(backend):
 
 @each_backend
 def test_both_passes_can_be_captured_in_a_graph(backend):
-    torch, net = cuda_torch(), stacked(backend)
+    torch, net = cuda_torch(), stacked("lstm", backend)
     x, dy = moved((normal(5, 5, 5), normal(5, 5, 34)), "torch")
     want, graph = flat(net.vjp(2 * x, None, LENGTHS)[1](dy)), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -133,7 +129,7 @@ def test_both_passes_can_be_captured_in_a_graph(backend):
 
 @each_backend
 def test_training_gives_the_results_of_a_call(backend):
-    net, x = stacked(backend), normal(6, 5, 5)
+    net, x = stacked("lstm", backend), normal(6, 5, 5)
     got, want = named(net.vjp(x, None, LENGTHS)[0]), named(net(x, None, LENGTHS))
     for name in want:
         assert_close(got[name], want[name], FLOORS["float32"], name)
@@ -145,12 +141,12 @@ def test_cudnn_names_its_limit_of_steps():
 
 
 def test_auto_trains_float64():
-    net = stacked("auto", dtype="float64")
+    net = stacked("lstm", "auto", dtype="float64")
     assert_gradients_match(net, normal(6, 5, 5), random_state(net, 5), LENGTHS)
     assert len(net.cudnn_cache) == 1
 
 
 def test_a_cpu_layer_refuses_gradients_on_the_gpu():
-    (y, state), backward = stacked("auto").to("cpu").vjp(normal(4, 3, 5))
+    (y, state), backward = stacked("lstm", "auto").to("cpu").vjp(normal(4, 3, 5))
     with pytest.raises(ValueError, match="dstate's dc: expected a host array, as the layer is on the CPU"):
         backward(y, (None, moved(parts(state)[1], "rnnkit")))

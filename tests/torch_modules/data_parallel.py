@@ -1,4 +1,4 @@
-"""One of two processes, given a folder and its rank. It trains on its half of a batch, and saves its gradients."""
+"""One of two processes, given a folder, a device and its rank. It trains on half a batch, and saves its gradients."""
 
 import os
 import sys
@@ -29,9 +29,9 @@ def train(module, sequences):
 
 
 if __name__ == "__main__":
-    folder, rank = sys.argv[1], int(sys.argv[2])
+    folder, device, rank = sys.argv[1], sys.argv[2], int(sys.argv[3])
     distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
-    parallel = nn.parallel.DistributedDataParallel(rnnkit.torch.accelerate(model()))
+    parallel = nn.parallel.DistributedDataParallel(rnnkit.torch.accelerate(model().to(device)))
     torch.save(train(parallel, slice(rank, None, 2)), f"{folder}/{rank}.pt")
     distributed.barrier()
     os._exit(0)  # gloo's threads now and then abort an exiting interpreter, with torch.nn alone too

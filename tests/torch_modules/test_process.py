@@ -11,9 +11,10 @@ from tests.torch_modules import data_parallel
 from tests.torch_modules.support import INPUT, assert_same, make, outputs
 
 
-def test_distributed_data_parallel_gives_one_processs_gradients(tmp_path):
+def test_distributed_data_parallel_gives_one_processs_gradients(device, tmp_path):
+    train = partial(python, data_parallel.__file__, tmp_path, device, GLOO_SOCKET_IFNAME="lo")
     with ThreadPoolExecutor(2) as pool:
-        for process in pool.map(partial(python, data_parallel.__file__, tmp_path, GLOO_SOCKET_IFNAME="lo"), range(2)):
+        for process in pool.map(train, range(2)):
             assert process.returncode == 0, process.stderr
     want = data_parallel.train(data_parallel.model().double(), slice(None))
     for rank in range(2):

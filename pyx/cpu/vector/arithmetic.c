@@ -4,15 +4,16 @@
 #include "product.h"
 #include "rows.h"
 
-#define LIST(id, gate_count, takes_input, constant_count, h, uses_carry) \
-  {.name = #id,                                                          \
-   .gates = gate_count,                                                  \
-   .constants = constant_count,                                          \
-   .apply = apply_##id,                                                  \
-   .kept = takes_input * KEPT(gate_count, id##_reads_apart, uses_carry), \
-   .reads_h = h,                                                         \
-   .reads_apart = id##_reads_apart,                                      \
-   .record = record_##id,                                                \
+#define LIST(id, gate_count, takes_input, constant_count, h, carry, apart) \
+  {.name = #id,                                                            \
+   .gates = gate_count,                                                    \
+   .constants = constant_count,                                            \
+   .apply = apply_##id,                                                    \
+   .kept = takes_input * KEPT(gate_count, apart, carry),                   \
+   .reads_h = h,                                                           \
+   .uses_carry = carry,                                                    \
+   .reads_apart = apart,                                                   \
+   .record = record_##id,                                                  \
    .differentiate = differentiate_##id},
 static const Equation equations[] = {FOR_EACH_EQUATION(LIST){0}};
 

@@ -10,7 +10,7 @@ enum { MAX_WAYS = 2 };
 typedef struct {
   value (*forward)(const CellOptions*, Unit*);
   int gates, constants;
-  bool takes_input, reads_h, uses_carry;
+  bool takes_input, reads_h, uses_carry, reads_apart;
 } Signature;
 
 // One of `slots` gates or constants, for a vector of `width` units. The lanes past those are of no use.
@@ -109,8 +109,8 @@ RK_INLINE void apply(Signature equation, const Span* span) {
   apply_with(equation, &options, span, 1);
 }
 
-#define SIGNATURE(name, gates, takes_input, constants, reads_h, uses_carry) \
-  (Signature) { name##_forward, gates, constants, takes_input, reads_h, uses_carry }
+#define SIGNATURE(name, gates, takes_input, constants, reads_h, uses_carry, reads_apart) \
+  (Signature) { name##_forward, gates, constants, takes_input, reads_h, uses_carry, reads_apart }
 
 #define DEFINE(name, ...) \
   static void apply_##name(const Span* span) { apply(SIGNATURE(name, __VA_ARGS__), span); }

@@ -128,7 +128,7 @@ class CudnnBackend:
 
     def _weights(self, queue: Queue, rnn: Rnn, network: Network, parts: Sequence[int], given: Addresses) -> _Weights:
         space, own = self.cache.weights(queue, rnn, network, parts)
-        return _Weights(own.pointer if own else space.borrow(queue, given), own)
+        return _Weights(space.at(queue, own, given), own)
 
     def _run_packed(
         self, queue: Queue, rnn: Rnn, weights: _Weights, batch: Batch, segments: list[Segment], at: Pointers
@@ -171,6 +171,8 @@ def _queue_entry(
 
 def _variant_refusal(config: Config) -> str | None:
     options = config.cell_options[0]
+    if config.cell not in ("lstm", "gru", "rnn"):
+        return f"has no cell {config.cell!r}"
     if options.peepholes:
         return "has no peepholes"
     if options.clip is not None:

@@ -20,6 +20,7 @@ from rnnkit.cuda.cudnn.weights import WeightSpace
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.parameters import Addresses
+from rnnkit.cuda.program import States
 from rnnkit.cuda.queue import Queue
 from rnnkit.cuda.sequences import Sequences, Table
 from rnnkit.cuda.training.dropout import Dropper
@@ -72,7 +73,7 @@ class CudnnTape:
             with queue.scope():
                 if group.first_layer:  # y holds each layer's output in turn: it is gathered before it is overwritten
                     self._drop(queue, group.first_layer - 1, y)
-                states, space = self._states(group, h0, h, c0, c), self._weights(queue, group, addresses)
+                states, space = self._states(group, h0, h, c0, c), group.space.at(queue, group.own_weights, addresses)
                 group.forwards.run(
                     forward, queue.stream, space, self._pointer + start, y if group.first_layer else x, y, *states
                 )
@@ -103,7 +104,10 @@ class CudnnTape:
                     group.space.read_gradients(stream, found, targets)
 
             with queue.scope():
-                states, space = self._states(group, dh, dh0, dc, dc0), self._weights(queue, group, addresses)
+                states, space = (
+                    self._states(group, dh, dh0, dc, dc0),
+                    group.space.at(queue, group.own_weights, addresses),
+                )
                 scratch, below = queue.scratch(group.backwards.workspace_size), between if group.first_layer else dx
                 group.backwards.run(backward, queue.stream, space, scratch, dy, below, *states)
                 if group.first_layer:
@@ -123,15 +127,10 @@ class CudnnTape:
         )
         return _Group(first, entry, space, own, Packer(*shared, (x, h, c, y), y), Packer(*shared, (y, h, c, x), x), [])
 
-    def _weights(self, queue: Queue, group: _Group, addresses: Addresses) -> int:
-        return group.own_weights.pointer if group.own_weights else group.space.borrow(queue, addresses)
-
-    def _states(self, group: _Group, *states: int) -> list[int]:
-        """The group's part of two arrays like h, and of two like c."""
-        config = self._network.config
-        unit_bytes = group.first_layer * config.directions * self._batch.size * self._item_size
-        widths = (config.state_widths[0], config.hidden_size)
-        return [start and start + unit_bytes * widths[index // 2] for index, start in enumerate(states)]
+    def _states(self, group: _Group, h0: int, h: int, c0: int, c: int) -> tuple[int, int, int, int]:
+        """The group's part of each, in cuDNN's order."""
+        h0, c0, h, c = States(self._network.config, self._batch).of_layer(group.first_layer, h0, c0, h, c)
+        return h0, h, c0, c
 
     def _drop(self, queue: Queue, layer: int, target: int) -> None:
         self._dropper.run(queue.stream, self._sequences, self._batch.rows, self._dropout, layer, target)

@@ -67,8 +67,10 @@ class WeightSpace:
                 jobs += (space + negated, 0, weights[parameter] + offset, count)
         self._run(stream, jobs)
 
-    def borrow(self, queue: Queue, weights: Addresses) -> int:
-        """A call's weights, in its scratch."""
+    def at(self, queue: Queue, own: Memory | None, weights: Addresses) -> int:
+        """A network's own weights, or else a call's, written to its scratch."""
+        if own:
+            return own.pointer
         space = queue.scratch(self.size)
         self.write(queue.stream, weights, space)
         return space

@@ -3,12 +3,11 @@
 from rnnkit.batch import Batch
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
-from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused.layout import LANES, ceil
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import LAYER_FIELDS, layer_macros
 from rnnkit.cuda.parameters import STAGE_FIELDS, Addresses, Shape
-from rnnkit.cuda.program import Program
+from rnnkit.cuda.program import Program, States
 from rnnkit.cuda.sequences import DeviceBatch
 from rnnkit.cuda.stack import Stack
 from rnnkit.network import Network
@@ -37,16 +36,15 @@ class StepProgram(Program):
         super().__init__(stack, batch)
         config = stack.config
         self._launch, self._grid = step.launch, (ceil(config.hidden_size, _WARPS), batch.size, 1)
-        self._state_bytes = batch.size * config.hidden_size * DTYPES[config.dtype].size
+        self._states = States(config, batch)
         self._own = self._layers(stack.own.addresses) if stack.own else None
 
     def run(self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None:
         x, h0, c0, _, y, h, c, cells = pointers
-        at = 0
-        for layer in self._own or self._layers(weights):
-            states = (h0 and h0 + at, c0 and c0 + at, h + at, c and c + at)
+        for index, layer in enumerate(self._own or self._layers(weights)):
+            states = self._states.of_layer(index, h0, c0, h, c)
             self._launch(stream, self._grid, *batch, 0, 0, 0, *states, y, cells, 0, 0, x, *layer)
-            x, at = h + at, at + self._state_bytes  # each layer overwrites y and cells, so the next one reads h
+            x = states[2]  # each layer overwrites y and cells, so the next one reads h
 
     def _layers(self, weights: Addresses) -> list[list[int]]:
         """Each layer's weights, and the width of its input."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rnnkit.cuda import memory
-from rnnkit.cuda.columns import READING_APART, Columns
+from rnnkit.cuda.columns import Columns
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.macros import arithmetic_dtype, input_gates
@@ -137,7 +137,7 @@ def _pieces(network: Network, columns: Columns) -> tuple[list[_Piece], list[_Pie
                 stage.recurrent.size * stage.units,
             )
             operand = (direction * columns.kept_width + own.operand, network.layout[index - 1].units)
-            apart = stage.units * (stage.equation in READING_APART)
+            apart = stage.units * stage.reads_apart
             matrices.append(_Piece(field + RECURRENT, 0, gates - apart, deltas, *operand))
             if apart:
                 matrices.append(_Piece(field + RECURRENT, gates - apart, apart, deltas + gates, *operand))

@@ -48,7 +48,7 @@ class TrainingProgram:
     def __init__(self, trainer: Trainer, batch: Batch) -> None:
         stack, rows = trainer.stack, batch.rows
         config, self._trainer, self._stack, self._rows = stack.config, trainer, stack, rows
-        self._table, self._states = Table(stack.sequences, batch), States(stack, batch)
+        self._table, self._states = Table(stack.sequences, batch), States(config, batch)
         self._layers = Layers(stack, rows, stack.loop.steps(batch, records=True))
         self._layers_back = LayersBack(stack, trainer.products, batch, self._table)
         self._kept_width = trainer.products.kept_pitch
