@@ -81,6 +81,7 @@ typedef struct {            // the gradients of a call's arrays, each shaped as 
 // direction of one layer, and a team of threads runs a task by splitting its hidden units.
 typedef struct {
   int teams, team_size;
+  int relay;         // each of `teams` is this many, which take a task's chunks in turn; always 1 backwards
   int64_t groups;    // of about equal cost; more if group_limit needs more
   int group_limit;   // the most sequences in a group
   double step_cost;  // what a step costs a group whatever its size, in rows

@@ -61,7 +61,7 @@ cdef extern from "kernels.h" nogil:
         void** parameters
 
     ctypedef struct RkDivision:
-        int teams, team_size
+        int teams, team_size, relay
         int64_t groups
         int group_limit
         double step_cost

@@ -24,6 +24,7 @@ def divisions(products):
         Division,
         teams=st.integers(1, 4),
         team_size=st.integers(1, 4),
+        relay=st.integers(1, 3),
         groups=st.integers(1, 6),
         group_limit=st.sampled_from([1, 7, 64]),
         step_cost=st.sampled_from([0.0, 3.0]),
@@ -59,7 +60,7 @@ def test_any_division_matches_the_reference_with_any_number_of_threads(variant, 
         mock.patch.object(Planner, "choose", return_value=division),
         mock.patch.dict(os.environ, RNNKIT_ISA=instruction_set),
     ):
-        with mock.patch.object(threads, "limit", 16):
+        with mock.patch.object(threads, "limit", 48):
             result = assert_matches_reference(net, *arguments)
         with mock.patch.object(threads, "limit", data.draw(st.integers(1, 5))):
             assert_same_results(net(*arguments), result)
@@ -70,7 +71,7 @@ def test_any_division_matches_the_reference_with_any_number_of_threads(variant, 
 def test_a_plan_stays_within_the_thread_limit(variant, sequences, longest, fullness, limit):
     planner = Planner.for_network(make(variant, 30, 200, num_layers=3)._network, "avx512")
     division = planner.choose(sequences, longest, int(sequences * longest * fullness), limit)
-    assert 1 <= division.teams * division.team_size <= limit
+    assert 1 <= division.threads <= limit
     assert division.groups >= 1
     assert 0 < division.seconds < np.inf
     assert 0 <= division.step_cost < np.inf
@@ -80,6 +81,13 @@ def test_a_tiny_call_stays_on_one_thread_and_a_large_one_takes_all(set_threads):
     set_threads(16)
     assert make("lstm", 8, 8).plan(normal(3, 1, 8)).threads == 1
     assert make("lstm", 64, 256).plan(normal(100, 256, 64)).threads == 16
+
+
+def test_a_wide_input_of_one_narrow_sequence_is_shared_by_a_relay(set_threads):
+    set_threads(2)
+    net, x = make("lstm", 2000, 16), normal(1000, 2000)
+    assert "relay of 2" in net.plan(x).detail
+    assert_matches_reference(net, x)
 
 
 @pytest.mark.parametrize(("scale", "on_tiles"), [(1, True), (1e-30, False), (1e30, False)])

@@ -130,6 +130,8 @@ def test_any_division_of_the_work_gives_the_same_gradients(data):
         return choose(planner, 1, 1, 1, 1)._replace(
             teams=draw(1, 2, 3),
             team_size=draw(1, 2, 3),
+            relay=1 if never else draw(1, 1, 2),
+            chunk_rows=draw(1, 96),
             groups=draw(1, 2, 5),
             group_limit=draw(1, 7, 64),
             input_product=Product(input_product),

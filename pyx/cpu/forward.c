@@ -46,7 +46,8 @@ static void finish_empty_sequences(const Forward* forward) {
       }
 }
 
-static void run_numbered_task(const Forward* forward, int64_t number, Member* member, Workspace* workspace) {
+static void run_numbered_task(const Forward* forward, int64_t number, int leg, int legs, Member* member,
+                              Workspace* workspace) {
   const RkNetwork* network = forward->network;
   const RkCall* call = forward->call;
   const int64_t per_layer = forward->groups.count * network->directions, layer = number / per_layer;
@@ -69,6 +70,8 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
       .below = layer ? &forward->progress[number - direction - per_layer] : NULL,
       .track = call->tape ? &call->tape->tracks[pass] : NULL,
       .position = bounds[0],
+      .leg = leg,
+      .legs = legs,
   };
   for (int part = 0; part < 2 && call->final[part]; part++) {
     const size_t at = pass * call->sequences * state_size(network, part);
@@ -76,7 +79,7 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
     task.final[part] = (char*)call->final[part] + at;
   }
   run_task(&task, member, workspace);
-  if (!above)
+  if (!above && leg == legs - 1)
     zero_padding(forward, bounds[0] + direction * member->size + member->rank, bounds[1],
                  network->directions * member->size);
 }
@@ -85,8 +88,9 @@ static void run_numbered_task(const Forward* forward, int64_t number, Member* me
 static void work(void* context, int thread, int threads) {
   Forward* forward = context;
   const RkDivision* division = forward->division;
-  const int size = smaller(forward->team_size, threads), team = thread / size, teams = threads / size;
-  if (team >= teams) return;
+  const int size = smaller(forward->team_size, threads), team = thread / size;
+  const int legs = smaller(division->relay, threads / size), relay = team / legs, relays = threads / size / legs;
+  if (relay >= relays) return;
   Member member = {
       .rank = thread % size,
       .size = size,
@@ -95,16 +99,17 @@ static void work(void* context, int thread, int threads) {
       .product = product_to_set_up(forward->network, division),
       .interrupted = thread ? NULL : forward->call->interrupted,
   };
-  Workspace workspace = member_workspace(&forward->sizes, &member, forward->team_scratch + team * forward->sizes.team);
+  Workspace workspace = member_workspace(&forward->sizes, &member, forward->team_scratch + team * forward->sizes.team,
+                                         forward->team_scratch + relay * legs * forward->sizes.team);
   member_enter(&member);
   // A team's first task is always the same, so that a repeated call finds its weights in that core's cache. After
   // it, lone threads take what is next, which evens out cores of unequal speed; larger teams take turns.
-  for (int64_t number = team; number < forward->tasks && member_continues(&member);
-       number = teams + (size > 1 ? number : atomic_fetch_add(&forward->next_task->value, 1)))
-    run_numbered_task(forward, number, &member, &workspace);
+  for (int64_t number = relay; number < forward->tasks && member_continues(&member);
+       number = relays + (size * legs > 1 ? number : atomic_fetch_add(&forward->next_task->value, 1)))
+    run_numbered_task(forward, number, team % legs, legs, &member, &workspace);
   // OpenMP's own wait, at the end of the region, would not notice an interrupt.
   const int64_t per_layer = forward->groups.count * forward->network->directions;
-  for (int64_t i = 0; member.interrupted && teams > 1 && i < per_layer; i++) {
+  for (int64_t i = 0; member.interrupted && relays > 1 && i < per_layer; i++) {
     const int64_t steps = forward->groups.sequences[forward->groups.bounds[i / forward->network->directions]].length;
     wait_until(&member, &forward->progress[forward->tasks - per_layer + i], steps * size);
   }
@@ -137,8 +142,8 @@ RkStatus rk_forward(const RkNetwork* network, const RkCall* call, const RkDivisi
   forward.tasks = forward.groups.count * network->layers * network->directions;
   RkStatus status = RK_OK;
   if (forward.tasks) {
-    const int threads =
-        reserve_threads(smaller(division->teams, forward.tasks) * division->team_size, thread_limit, division->seconds);
+    const int wanted = smaller(division->teams, forward.tasks) * division->relay * division->team_size;
+    const int threads = reserve_threads(wanted, thread_limit, division->seconds);
     status = run_tasks(&forward, threads);
     release_threads(threads);
   }

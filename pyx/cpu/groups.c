@@ -22,14 +22,17 @@ static double cut(Groups* groups, int64_t filled, const RkDivision* division, do
   double total = 0;
   groups->count = groups->largest = 0;
   for (int64_t first = 0, last; first < filled; first = last) {
-    double cost = groups->sequences[first].length * (division->step_cost + 1);
-    for (last = first + 1; last < smaller(filled, first + division->group_limit); last++) {
-      if (cost + groups->sequences[last].length > cost_limit) break;
-      cost += groups->sequences[last].length;
-    }
+    const int64_t longest = groups->sequences[first].length, end = smaller(filled, first + division->group_limit);
+    const double steps_cost = longest * division->step_cost;
+    const int64_t most_rows = cost_limit - steps_cost < 0x1p62 ? cost_limit - steps_cost : 0x1p62;
+    // Sequences of one length, as all are in a step, need not be counted one by one.
+    last = first +
+           (groups->sequences[end - 1].length == longest ? larger(smaller(most_rows / longest, end - first), 1) : 1);
+    int64_t rows = (last - first) * longest;
+    while (last < end && rows + groups->sequences[last].length <= most_rows) rows += groups->sequences[last++].length;
     groups->bounds[++groups->count] = last;
     groups->largest = larger(groups->largest, last - first);
-    total += cost;
+    total += steps_cost + rows;
   }
   return total;
 }

@@ -218,6 +218,25 @@ static void wait_for_input(const Loop* loop, int64_t steps) {
     wait_until(loop->member, &task->below[direction], steps * loop->member->size);
 }
 
+// Multiplies the input of the steps up to `last`, and runs them. In a relay, the first part needs no other team.
+static void run_chunk(const Loop* loop, Step step, int64_t last, int rows) {
+  const Task* task = loop->task;
+  Member* member = loop->member;
+  const int64_t first = step.index;
+  gather_chunk(loop, rows);
+  step.inputs_ready = last - first > 1 || member->size * task->legs > 1;  // this product then hides a wait
+  for (int stage = 0; step.inputs_ready && stage < task->pass->stage_count; stage++)
+    multiply_input(loop, stage, loop->slices[stage].first, loop->slices[stage].last, false, rows,
+                   chunk_stride(loop, stage));
+  if (task->legs > 1) wait_until(member, task->progress, first * member->size);
+  for (step.chunk_row = 0; step.index < last; step.index++) {
+    const int running = run_step(loop, &step);
+    step.chunk_row += step.rows, step.rows = running;
+  }
+  // No member gets ahead by more than a step, so a sum of size * n means that all have finished n.
+  atomic_fetch_add_explicit(task->progress, last - first, memory_order_release);
+}
+
 void run_task(const Task* task, Member* member, Workspace* workspace) {
   const Pass* pass = task->pass;
   const ptrdiff_t size = task->network->element_size, both = task->network->directions * size;
@@ -225,25 +244,25 @@ void run_task(const Task* task, Member* member, Workspace* workspace) {
       task, member, workspace, {{0}}, size, input_width(pass) * size, h_width(pass) * both, c_width(pass) * both};
   for (int stage = 0; stage < pass->stage_count; stage++)
     loop.slices[stage] = member_slice(&pass->stages[stage].matrices[RECURRENT], member);
-  transfer_states(&loop, 0, task->count, task->initial[0] ? LOAD : CLEAR);
-  clear_at_resets(&loop, 0, task->count);
+  if (!task->leg) {
+    transfer_states(&loop, 0, task->count, task->initial[0] ? LOAD : CLEAR);
+    clear_at_resets(&loop, 0, task->count);
+  }
   arrive(member);
 
-  for (Step step = {.rows = task->count}; step.rows;) {
+  Step step = {.rows = task->count};
+  for (int64_t chunk = 0; step.rows; chunk++) {
     int rows;
-    const int64_t first = step.index, last = list_chunk(&loop, first, step.rows, &rows);
-    wait_for_input(&loop, last);
-    if (!member_continues(member)) return;
-    gather_chunk(&loop, rows);
-    step.inputs_ready = last - first > 1 || member->size > 1;  // a team hides its barrier behind this product
-    for (int stage = 0; step.inputs_ready && stage < pass->stage_count; stage++)
-      multiply_input(&loop, stage, loop.slices[stage].first, loop.slices[stage].last, false, rows,
-                     chunk_stride(&loop, stage));
-    for (step.chunk_row = 0; step.index < last; step.index++) {
-      const int running = run_step(&loop, &step);
-      step.chunk_row += step.rows, step.rows = running;
+    const int64_t last = list_chunk(&loop, step.index, step.rows, &rows);
+    if (chunk % task->legs == task->leg) {
+      wait_for_input(&loop, last);
+      if (!member_continues(member)) return;
+      run_chunk(&loop, step, last, rows);
+    } else {
+      workspace->current ^= (last - step.index) & 1;
     }
-    // No member gets ahead by more than a step, so a sum of size * n means that all have finished n.
-    atomic_fetch_add_explicit(task->progress, last - first, memory_order_release);
+    step.index = last, step.rows = running_at(task, step.rows, last);
   }
+  // The first team must not put the next task's state in place of one that is still in use.
+  if (task->legs > 1 && !task->leg) wait_until(member, task->progress, step.index * member->size);
 }

@@ -19,6 +19,7 @@ typedef struct {
   const _Atomic int64_t* below;  // [directions]: the progress of the layer below, or NULL
   const Track* track;            // where the pass is recorded, or NULL
   int64_t position;              // of the group's first sequence among all, longest first
+  int leg, legs;                 // this team's place in the relay
 } Task;
 
 static inline int64_t row_at(const Task* task, const Sequence* sequence, int64_t step) {

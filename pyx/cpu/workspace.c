@@ -88,10 +88,11 @@ static void* own_part(char** next, size_t size, const Member* member) {
   return (char*)take(next, size) + member->rank * (size / member->size / CACHE_LINE * CACHE_LINE);
 }
 
-Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* next) {
+Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* next, char* state) {
   Workspace workspace = {.chunk_rows = sizes->chunk_rows, .state_stride = sizes->state_stride};
-  workspace.h[0] = take(&next, sizes->state), workspace.h[1] = take(&next, sizes->state);
-  workspace.between = take(&next, sizes->state), workspace.carry = take(&next, sizes->state);
+  workspace.h[0] = take(&state, sizes->state), workspace.h[1] = take(&state, sizes->state);
+  workspace.between = take(&state, sizes->state), workspace.carry = take(&state, sizes->state);
+  next += 4 * sizes->state;
   workspace.rows = own_part(&next, member->size * sizes->rows, member);
   workspace.zeros = own_part(&next, member->size * sizes->zeros, member);
   workspace.x = own_part(&next, member->size * sizes->x, member);

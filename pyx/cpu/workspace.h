@@ -12,7 +12,7 @@ typedef struct {  // bytes of each part, for a team of at most the planned size
 
 typedef struct {
   int chunk_rows;
-  // Shared by the team. Each is [sequences][units], and a member writes only its own units.
+  // Shared by the relay. Each is [sequences][units], and a member writes only its own units.
   char *h[2], *between, *carry;  // a step reads one h and writes the other; between is the first stage's output
   ptrdiff_t state_stride;
   int current;  // which h holds the state
@@ -32,7 +32,8 @@ typedef struct {
 
 ScratchSizes scratch_sizes(const RkNetwork* network, const RkCall* call, const RkDivision* division, int sequences,
                            int team_size);
-Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* team_scratch);
+// The state lies in the scratch of the relay's first team.
+Workspace member_workspace(const ScratchSizes* sizes, const Member* member, char* team_scratch, char* first_scratch);
 
 // A copy of `pass` whose matrices are packed for the division, as far as the member reads them.
 Pass packed_for_member(const RkNetwork* network, const Pass* pass, const RkDivision* division, const Member* member,

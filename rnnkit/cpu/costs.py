@@ -61,10 +61,15 @@ class Work(NamedTuple):
 class Candidates(NamedTuple):
     slots: Values  # groups that run at once
     spread: Values  # directions or layers of one group that run at once
+    relay: Values  # teams that take a task's chunks in turn
     team_size: Values
     input_product: Values
     recurrent_product: Values
     chunk_rows: Values
+
+    @property
+    def threads(self) -> Values:
+        return self.slots * self.spread * self.relay * self.team_size
 
 
 class Estimate(NamedTuple):
@@ -77,14 +82,14 @@ class Estimate(NamedTuple):
 def estimate(
     work: Work, options: Candidates, sequences: int, longest: float, rows: float, group_limit: int, rates: Rates
 ) -> Estimate:
-    slots, spread, team_size, input_product, recurrent_product, chunk_rows = options
+    slots, spread, relay, team_size, input_product, recurrent_product, chunk_rows = options
     groups = np.minimum(slots * np.ceil(sequences / group_limit / slots), sequences)
     mean = rows / sequences
     steps = mean + (longest - mean) / groups  # of the average group
     width = np.ceil(sequences / groups) if longest == mean else np.maximum(rows / groups / steps, 1)
     chunk_steps = np.minimum(np.maximum(chunk_rows // width, 1), steps)
     share = np.ceil(work.grains / team_size) / work.grains
-    threads = slots * spread * team_size
+    threads = options.threads
     columns, in_team = work.columns * share, team_size > 1
 
     def product(weights: Values, depth: Any, count: Values, kind: Values, spare: float) -> tuple[Values, Values]:
@@ -124,7 +129,12 @@ def estimate(
     # A thread that runs more passes than its cache holds finds their weights gone at each task.
     held = (size[0] + (work.layers - 1) * size[1]) * work.directions / spread
     cold = np.clip(held / room - 1, 0, 1) * (1 - evicted) * np.minimum(size, room) / rates.far
-    task = steps * (step + chunk_time / chunk_steps) + cold
+    # In a relay, each team makes its next chunk's input products while the others run their steps.
+    chunks = np.ceil(steps / chunk_steps)
+    turn = steps / chunks * step + 2 * exchange + evicted * np.minimum(recurrent_size, room) / rates.far
+    rounds = np.ceil(chunks / relay) * (chunk_time + turn) + (chunks - 1) % relay * turn
+    relayed = np.maximum(chunk_time + chunks * turn, rounds)
+    task = np.where(relay > 1, relayed, steps * (step + chunk_time / chunk_steps)) + cold
     if work.is_live:
         packed = input_size * (input_product != Product.IN_PLACE) + recurrent_size * (
             recurrent_product != Product.IN_PLACE
@@ -140,7 +150,7 @@ def estimate(
 
     idle_step = fixed + recurrent_size / rates.near
     row_costs = per_row + chunk_time / chunk + recurrent / np.maximum(width, 16)
-    longest_alone = longest * (idle_step + per_row + chunk_time / chunk)
+    longest_alone = longest * (idle_step + per_row + (relay == 1) * chunk_time / chunk)
     cycles = np.maximum(through_layers(task) * np.ceil(groups / slots), through_layers(longest_alone))
     cycles += (threads > 1) * (rates.start + rates.start_thread * threads)
     cycles += ((input_product == Product.TILE) | (recurrent_product == Product.TILE)) * rates.tile_start

@@ -18,6 +18,7 @@ class Division(NamedTuple):
 
     teams: int
     team_size: int
+    relay: int
     groups: int
     group_limit: int
     step_cost: float
@@ -27,3 +28,7 @@ class Division(NamedTuple):
     tile_rows: int
     streams: bool
     seconds: float
+
+    @property
+    def threads(self) -> int:
+        return self.teams * self.relay * self.team_size

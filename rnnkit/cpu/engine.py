@@ -77,8 +77,9 @@ class CpuEngine:
         kernel += "+amx" if Product.TILE in products else "+openblas" if Product.BLAS in products else ""
         schedule = "batch" if config.schedule == "auto" else config.schedule
         detail = f"groups of sequences {division.groups}, teams {division.teams} of {division.team_size}"
+        detail += f", each in a relay of {division.relay}" * (division.relay > 1)
         backend = "blas" if config.backend == "blas" else "fused"
-        return Plan("cpu", backend, kernel, schedule, division.teams * division.team_size, detail)
+        return Plan("cpu", backend, kernel, schedule, division.threads, detail)
 
     def load(self, network: Network) -> None:
         self._network, self._runner = network, None

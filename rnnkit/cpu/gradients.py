@@ -45,6 +45,6 @@ def _division(planner: Planner, extent: Extent, limit: int) -> tuple[Division, i
     tiles = rows >= TILE_ROWS and any(Product.TILE in pair for pair in products)
     per_row = work.directions * (work.recurrent_weights + 2 * work.columns * work.input_widths[0])
     alone = rows * per_row * RATES.vector / work.lanes / RATES.clock  # the first layer's large products, in seconds
-    threads = max(division.teams * division.team_size, min(math.ceil(alone / THREAD_SECONDS), limit))
+    threads = max(division.threads, min(math.ceil(alone / THREAD_SECONDS), limit))
     seconds = work.layers * (division.seconds + alone / threads)
     return division._replace(input_product=Product.TILE if tiles else plain, seconds=seconds), threads

@@ -86,10 +86,11 @@ class Planner(NamedTuple):
         return _candidates(self, threads)
 
     def division(self, options: Candidates, estimate: Estimate, index: int, ragged: bool) -> Division:
-        slots, spread, team_size, input, recurrent, chunk_rows = (int(column[index]) for column in options)
+        slots, spread, relay, team_size, input, recurrent, chunk_rows = (int(column[index]) for column in options)
         return Division(
             teams=slots * spread,
             team_size=team_size,
+            relay=relay,
             groups=int(estimate.groups[index]),
             group_limit=self.group_limit,
             step_cost=float(estimate.step_cost[index]),
@@ -106,7 +107,7 @@ class Planner(NamedTuple):
 def _best(planner: Planner, extent: Extent, threads: int) -> Division:
     options = planner.candidates(threads)
     estimate = costs.estimate(planner.work, options, *extent, planner.group_limit, RATES)
-    tolled = estimate.cycles * (1 + THREAD_TOLL * options.slots * options.spread * options.team_size)
+    tolled = estimate.cycles * (1 + THREAD_TOLL * options.threads)
     return planner.division(options, estimate, int(np.argmin(tolled)), extent.rows < extent.sequences * extent.longest)
 
 
@@ -120,11 +121,12 @@ def _candidates(planner: Planner, threads: int) -> Candidates:
         team_sizes = {1}  # its rounding depends on a product's width, which would depend on the threads granted
     spreads = range(1, 3 if work.directions == 2 else min(work.layers, 8) + 1)
     shapes = [
-        (slots, spread, size)
+        (slots, spread, relay, size)
         for size, spread in itertools.product(sorted(team_sizes), spreads)
         if (most := threads // (size * spread))
-        for slots in range(1, most + 1)
-        if slots in (most, _coarse(slots, 2))
+        for count in range(1, most + 1)
+        if count in (most, _coarse(count, 2))
+        for slots, relay in dict.fromkeys([(count, 1), (1, count if work.input_widths[0] else 1)])
     ]
     table = [(*shape, *pair, rows) for shape, pair, rows in itertools.product(shapes, planner.products, CHUNK_ROWS)]
     return Candidates(*(np.array(column) for column in zip(*table, strict=True)))
