@@ -69,7 +69,7 @@ class Candidates(NamedTuple):
 
     @property
     def threads(self) -> Values:
-        return self.slots * self.spread * self.relay * self.team_size
+        return np.asarray(self.slots * self.spread * self.relay * self.team_size)
 
 
 class Estimate(NamedTuple):
