@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from rnnkit import arrays
+from rnnkit._native.lengths import unpack
 from rnnkit.arrays import Array, Indices
 from rnnkit.ragged import check_lengths
 
@@ -45,13 +46,10 @@ class Batch(NamedTuple):
     def packed(cls, batch_sizes: Any) -> Self:
         """The batch of a PackedSequence, whose step t has `batch_sizes[t]` rows."""
         sizes = arrays.as_indices("batch_sizes", batch_sizes)
-        if len(sizes) and (sizes[-1] < 0 or sizes[0] > 2**40 // len(sizes) or (sizes[1:] > sizes[:-1]).any()):
+        if (unpacked := unpack(sizes)) is None:
             raise ValueError(f"batch_sizes: expected counts of sequences that never grow, got {sizes}")
-        size = int(sizes[0]) if len(sizes) else 0
-        lengths = len(sizes) - sizes[::-1].searchsorted(np.arange(size), "right")
-        step_offsets = np.zeros(len(sizes) + 1, np.int64)
-        sizes.cumsum(out=step_offsets[1:])
-        return cls("packed", size, len(sizes), lengths, step_offsets=step_offsets)
+        lengths, step_offsets = unpacked
+        return cls("packed", len(lengths), len(sizes), lengths, step_offsets=step_offsets)
 
     def with_device_lengths(self, lengths: Array) -> Self:
         """This padded batch, with lengths that stay on the GPU: reading them would make the host wait."""
@@ -65,6 +63,10 @@ class Batch(NamedTuple):
     def all_equal(self) -> bool:
         """Whether it was given no lengths, so that every sequence has `steps` steps."""
         return self.lengths is None and self.device_lengths is None
+
+    @property
+    def is_padded(self) -> bool:
+        return self.layout in ("time_major", "batch_major")
 
     @property
     def step_stride(self) -> int:
@@ -89,7 +91,7 @@ class Batch(NamedTuple):
     @property
     def real_rows(self) -> int:
         """Rows that are not padding, as far as the host knows."""
-        return self.rows if self.lengths is None or self.offsets is not None else int(self.lengths.sum())
+        return int(self.lengths.sum()) if self.lengths is not None and self.is_padded else self.rows
 
     @property
     def rows(self) -> int:

@@ -118,6 +118,10 @@ class Network:
                 raise ValueError(f"equation: expected {wanted}, got {stage.equation!r}")
 
     @functools.cached_property
+    def shape_list(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(self.shapes.values())
+
+    @functools.cached_property
     def _indices(self) -> dict[str, int]:
         return {key: index for index, key in enumerate(self.shapes)}
 

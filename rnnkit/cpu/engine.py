@@ -35,7 +35,7 @@ class _Runner:
 
 def _extent(batch: Batch) -> tuple[int, int, int]:
     """The sequences, the longest length, and the rows that are not padding."""
-    padded = batch.lengths is not None and batch.layout in ("time_major", "batch_major")
+    padded = batch.lengths is not None and batch.is_padded
     return batch.size, int(batch.all_lengths.max(initial=0)) if padded else batch.steps, batch.real_rows
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from rnnkit._native.repeat import Repeat
+from rnnkit._native.tensors import Repeat
 from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
 from rnnkit.cuda import auto, driver
@@ -48,7 +48,7 @@ class CudaEngine:
         self._backends = {name: make(network) for name, make in BACKENDS.items()}
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call
-        self._shapes, self._last = tuple(network.shapes.values()), _Last()
+        self._shapes, self._last = network.shape_list, _Last()
         self.quick_step: Quick = _not_yet
         self.quick_call: Quick = _not_yet
 

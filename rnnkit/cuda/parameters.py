@@ -11,7 +11,7 @@ from rnnkit.cuda import dtypes, memory
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.memory import Memory
-from rnnkit.cuda.queue import Queue
+from rnnkit.cuda.queue import Queue, TorchQueue
 from rnnkit.network import Gates, Network, StageLayout
 
 Addresses: TypeAlias = Sequence[int]  # of dense parameters or their gradients, in state-dict order, and then a 0
@@ -89,6 +89,8 @@ def read(queue: Queue, network: Network, weights: Sequence[Array] | None) -> Add
     """A call's weights, in place if they are dense and of the layer's dtype. Empty for a network with its own."""
     if network.weights is not None:
         return ()
+    if isinstance(queue, TorchQueue) and (found := queue.addresses(weights, network.shape_list, network.config.dtype)):
+        return found
     if weights is None or len(weights) != len(network.shapes):
         raise ValueError(f"weights: expected {len(network.shapes)} arrays, got {weights and len(weights)}")
     addresses, dtype = [], network.config.dtype

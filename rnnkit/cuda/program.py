@@ -8,7 +8,6 @@ from rnnkit.cuda.backend import Prepared
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.input_product import Room
 from rnnkit.cuda.parameters import Addresses
-from rnnkit.cuda.preparation import Preparation
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.network import Config
@@ -70,7 +69,7 @@ class Layers:
         self.results_bytes = rows * products[0].pitch * DTYPES[stack.config.dtype].size
         # Of the first layer, and of the others.
         self._preparations = [
-            Preparation(stack.arranger, [steps.form], each, each.splits(rows)) for each in products if not stack.own
+            stack.preparation(steps.form, each, each.splits(rows)) for each in products if not stack.own
         ]
         weights_bytes = max([each.size for each in self._preparations], default=0)
         # The input's parts are done with when the time loop starts in their place.

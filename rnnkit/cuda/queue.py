@@ -1,6 +1,7 @@
 """Where one call's GPU work goes: the device, current stream and allocator of the library that its input came from."""
 
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 
 from rnnkit import arrays
 from rnnkit._native import dlpack
+from rnnkit._native.tensors import dense_addresses
 from rnnkit.arrays import Array
 from rnnkit.cuda import copies, device, dtypes
 from rnnkit.cuda.array import DeviceArray
@@ -57,6 +59,10 @@ class Queue:
         """A new array for a result, and its pointer. Pass it through `result` once the work is queued."""
         array = DeviceArray.empty(self.device, shape, dtype)
         return array, array.view.pointer
+
+    def empty_each(self, shapes: tuple[tuple[int, ...], ...], dtype: str) -> tuple[list[Array], list[int]]:
+        made = [self.empty(shape, dtype) for shape in shapes]
+        return [array for array, _ in made], [pointer for _, pointer in made]
 
     def result(self, array: Array) -> Array:
         return array
@@ -171,6 +177,11 @@ def _dense_tensor(shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], 
     return sizes, strides, getattr(sys.modules["torch"], dtype)
 
 
+@functools.lru_cache(256)
+def _dense_tensors(shapes: tuple[tuple[int, ...], ...], dtype: str) -> list[Any]:
+    return [_dense_tensor(shape, dtype) for shape in shapes]
+
+
 @functools.cache
 def _torch_memory_error() -> type[MemoryError]:
     """For those who catch rnnkit's error and those who catch PyTorch's."""
@@ -205,6 +216,12 @@ class TorchQueue(Queue):
         tensor = self._torch._C._dynamo.guards._empty_strided_cuda(*_dense_tensor(shape, dtype))
         return tensor, tensor.data_ptr()
 
+    def empty_each(self, shapes: tuple[tuple[int, ...], ...], dtype: str) -> tuple[list[Array], list[int]]:
+        tensors = list(
+            itertools.starmap(self._torch._C._dynamo.guards._empty_strided_cuda, _dense_tensors(shapes, dtype))
+        )
+        return tensors, list(map(self._torch.Tensor.data_ptr, tensors))
+
     def scratch(self, size: int) -> int:
         native = self._torch._C
         pointer: int = native._cuda_cudaCachingAllocator_raw_alloc(max(size, 1), self.stream)
@@ -221,6 +238,10 @@ class TorchQueue(Queue):
         dense, pointer = self.empty(array.shape, dtype)
         self._held.append(dense.copy_(array.detach()))
         return int(pointer)
+
+    def addresses(self, tensors: Any, shapes: tuple[tuple[int, ...], ...], dtype: str) -> list[int] | None:
+        """Those of many tensors, and then a 0, if all have their shape and can be read in place."""
+        return dense_addresses(tensors, shapes, getattr(self._torch, dtype), self.device.ordinal)
 
 
 class CupyQueue(Queue):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnkit._native.lengths import sequence_table
 from rnnkit.batch import Batch
 from rnnkit.cuda import copies, kernel
 from rnnkit.cuda.device import Device
@@ -50,12 +51,8 @@ class Table:
         self._sequences, self._rows, padded = sequences, b"", batch.device_lengths is not None
         if batch.lengths is not None:
             order = (-batch.lengths).argsort(kind="stable")
-            rows = np.zeros((batch.size, _SEQUENCE_BYTES // 4), np.int32)
-            rows[:, 0], rows[:, 1], rows[:, 2] = batch.starts[order], batch.lengths[order], order
-            self._rows, padded = (
-                rows.tobytes(),
-                batch.layout in ("time_major", "batch_major") and rows[-1, 1] < batch.steps,
-            )
+            self._rows = sequence_table(batch.starts, batch.lengths, order)
+            padded = batch.is_padded and batch.lengths[order[-1]] < batch.steps
         self._step_offsets = 0  # where they start
         if batch.step_offsets is not None:
             self._step_offsets, self._rows = self.size, self._rows + batch.step_offsets.astype(np.int32).tobytes()

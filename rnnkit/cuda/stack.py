@@ -62,6 +62,14 @@ class Stack:
             for layer in range(config.num_layers)
         ]
         self.own = None if network.weights is None else self._upload()
+        self._preparations: dict[tuple[Form, InputProduct | None, bool], Preparation] = {}
+
+    def preparation(self, form: Form, product: InputProduct | None = None, splits: bool = False) -> Preparation:
+        """For the weights of one call."""
+        key = form, product, splits
+        if key not in self._preparations:
+            self._preparations[key] = Preparation(self.arranger, [form], product, splits)
+        return self._preparations[key]
 
     def _upload(self) -> OwnWeights:
         """In every form, so that no later batch has to wait for one."""

@@ -99,8 +99,11 @@ def batch_of(job: Job) -> Batch:
         if lengths is not None and lengths.is_cuda and x.is_cuda:
             return Batch.padded(x.shape, layout == "batch_major").with_device_lengths(lengths)
         return Batch.padded(x.shape, layout == "batch_major", lengths)
-    counts = arrays.as_indices("lengths", lengths)
-    batch = Batch.packed(counts) if layout == "packed" else Batch.ragged(offsets_of(counts), counts)
-    if (batch.size, batch.rows) != (size, len(x)):
+    if layout == "packed":
+        batch = Batch.packed(lengths)
+    else:
+        counts = arrays.as_indices("lengths", lengths)
+        batch = Batch.ragged(offsets_of(counts), counts)
+    if (batch.size, batch.rows) != (size, x.shape[0]):
         raise ValueError(f"input: expected {batch.size} sequences in {batch.rows} rows, got {size} in {len(x)}")
     return batch

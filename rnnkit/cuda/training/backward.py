@@ -7,7 +7,6 @@ from rnnkit.cuda import cublas, memory
 from rnnkit.cuda.backend import Pointers
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.parameters import Addresses
-from rnnkit.cuda.preparation import Preparation
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.cuda.training.products import LargeProducts, Plan
@@ -40,7 +39,7 @@ class LayersBack:
         ]
         rows, steps = parts[0][1].rows, self._spans[0].steps  # the other is no larger, and has the same form
 
-        self._preparation = Preparation(stack.arranger, [steps.form])
+        self._preparation = stack.preparation(steps.form)
         _, self._loop_scratch, loop_bytes = memory.lay_out(self._preparation.size, steps.scratch_bytes)
         # The time loop is done with its weights and scratch when the large products start in their place.
         rest = max(loop_bytes, *[plan.scratch_bytes for span in self._spans for plan in span.plans])

@@ -2,6 +2,10 @@ from typing import Any
 
 from rnnkit.cuda.backend import Backend, BatchKey
 
+def dense_addresses(
+    weights: Any, shapes: tuple[tuple[int, ...], ...], dtype: Any, ordinal: int
+) -> list[int] | None: ...
+
 class Repeat:
     def __init__(
         self,

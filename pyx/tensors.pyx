@@ -1,10 +1,35 @@
-"""Calls of one shape on PyTorch's GPU tensors, such as a stream of steps, where Python would outweigh the work."""
+"""Work on PyTorch's GPU tensors where Python would outweigh the GPU: many weights, and calls of one shape."""
 
 import sys
 
 from libc.stdint cimport uintptr_t
 
 ctypedef int (*GetContext)(uintptr_t* context) noexcept nogil
+
+
+def dense_addresses(weights, tuple shapes, dtype, ordinal):
+    """The Addresses (rnnkit/cuda/parameters.py) of tensors that can all be read as they lie, or else None."""
+    if weights is None or len(weights) != len(shapes):
+        return None
+    torch = sys.modules["torch"]
+    tensor_type, parameter_type = torch.Tensor, torch.nn.Parameter
+    cdef list found = []
+    cdef Py_ssize_t index
+    for index, weight in enumerate(weights):
+        if type(weight) is not parameter_type and type(weight) is not tensor_type:
+            return None
+        address = dense_address(weight, dtype, ordinal)
+        if address is None or weight.shape != shapes[index]:
+            return None
+        found.append(address)
+    found.append(0)
+    return found
+
+
+cdef dense_address(tensor, dtype, ordinal):
+    if tensor.dtype is not dtype or tensor.get_device() != ordinal:
+        return None
+    return None if tensor.is_neg() or not tensor.is_contiguous() else tensor.data_ptr()
 
 
 cdef class Repeat:
@@ -16,7 +41,7 @@ cdef class Repeat:
 
     cdef object prepared, key, ordinal, dtype, flag_dtype, x_shape, h_shape, c_shape
     cdef tuple y_layout, h_layout, c_layout, weight_shapes
-    cdef object tensor_type, parameter_type, is_grad_enabled, empty, current_device, current_stream, allocate, free
+    cdef object tensor_type, is_grad_enabled, empty, current_device, current_stream, allocate, free
     cdef GetContext get_context
     cdef uintptr_t context
     cdef bint has_cell
@@ -31,8 +56,7 @@ cdef class Repeat:
         self.y_layout, self.h_layout, self.c_layout = [(tuple(a.shape), a.stride(), a.dtype) for a in (y, h, c)]
         # This is how torch.compile's code allocates, on the current device: it spares the dispatcher.
         self.tensor_type, self.empty = torch.Tensor, torch._C._dynamo.guards._empty_strided_cuda
-        self.weight_shapes, self.parameter_type = shapes, torch.nn.Parameter
-        self.is_grad_enabled = torch.is_grad_enabled
+        self.weight_shapes, self.is_grad_enabled = shapes, torch.is_grad_enabled
         self.current_device = torch._C._cuda_getDevice
         self.current_stream = torch._C._cuda_getCurrentRawStream
         self.allocate = torch._C._cuda_cudaCachingAllocator_raw_alloc
@@ -92,22 +116,12 @@ cdef class Repeat:
         return y, ((h, c) if self.has_cell else (h,))
 
     cdef list addresses(self, weights):
-        """Those of a call's own weights, as in rnnkit/cuda/parameters.py, or None."""
-        if weights is None or len(weights) != len(self.weight_shapes):
-            return None
-        cdef list found = []
-        cdef Py_ssize_t index
-        cdef bint tracked = self.is_grad_enabled()
-        for index, weight in enumerate(weights):
-            if type(weight) is not self.parameter_type and type(weight) is not self.tensor_type:
-                return None
-            if tracked and weight.requires_grad:
-                return None
-            address = self.dense_address(weight, self.dtype)
-            if address is None or weight.shape != self.weight_shapes[index]:
-                return None
-            found.append(address)
-        found.append(0)
+        """Those of a call's own weights if they need no gradients, or None."""
+        cdef list found = dense_addresses(weights, self.weight_shapes, self.dtype, self.ordinal)
+        if found is not None and self.is_grad_enabled():
+            for weight in weights:
+                if weight.requires_grad:
+                    return None
         return found
 
     cdef pointer(self, tensor, shape):
@@ -119,9 +133,4 @@ cdef class Repeat:
         """That of a tensor that can be read as it lies, or None."""
         if type(tensor) is not self.tensor_type or tensor.requires_grad:
             return None
-        return self.dense_address(tensor, dtype)
-
-    cdef dense_address(self, tensor, dtype):
-        if tensor.dtype is not dtype or tensor.get_device() != self.ordinal:
-            return None
-        return None if tensor.is_neg() or not tensor.is_contiguous() else tensor.data_ptr()
+        return dense_address(tensor, dtype, self.ordinal)
