@@ -8,6 +8,7 @@ from rnnkit.cuda.backend import Prepared
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.input_product import Room
 from rnnkit.cuda.parameters import Addresses
+from rnnkit.cuda.preparation import Ready
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.network import Config
@@ -62,10 +63,10 @@ class States:
 
 
 class Layers:
-    """Runs any one layer forwards, in `scratch_bytes`."""
+    """Runs any one layer forwards on up to `rows` rows, in `scratch_bytes`."""
 
     def __init__(self, stack: Stack, rows: int, steps: Steps) -> None:
-        self._stack, self._rows, self._steps, products = stack, rows, steps, stack.products[:2]
+        self._stack, self._steps, products = stack, steps, stack.products[:2]
         self.results_bytes = rows * products[0].pitch * DTYPES[stack.config.dtype].size
         # Of the first layer, and of the others.
         self._preparations = [
@@ -78,26 +79,28 @@ class Layers:
             cublas.WORKSPACE_BYTES, weights_bytes, 4 * rows, rest
         )
 
+    def prepare(self, stream: int, index: int, weights: Addresses, scratch: int) -> Ready:
+        """The layer's own weights, or else the call's, in the scratch."""
+        stack = self._stack
+        if stack.own:
+            return stack.own.layers[index]
+        return self._preparations[index > 0].run(stream, stack.places.of_layer(index, weights), scratch + self._weights)
+
     def run(
         self,
         stream: int,
         index: int,
-        weights: Addresses,
+        ready: Ready,
         scratch: int,
         batch: DeviceBatch,
+        rows: int,
         x: int,
         results: int,
         *arrays: int,
     ) -> None:
         """The input's product goes to `results`. `arrays` are the LAYER_FIELDS that follow the parameters."""
-        stack = self._stack
-        if stack.own:
-            ready = stack.own.layers[index]
-        else:
-            stages = stack.places.of_layer(index, weights)
-            ready = self._preparations[index > 0].run(stream, stages, scratch + self._weights)
         room = Room(scratch, results, scratch + self._scales, scratch + self._rest)
-        scales = stack.products[index].run(stream, x, self._rows, ready.input, ready.split_input, room)
+        scales = self._stack.products[index].run(stream, x, rows, ready.input, ready.split_input, room)
         self._steps.queue(stream, ready, (*batch, results, scales, ready.parameters, *arrays), scratch, room.parts)
 
 
@@ -105,7 +108,7 @@ class LoopProgram(Program):
     def __init__(self, stack: Stack, batch: Batch) -> None:
         super().__init__(stack, batch)
         self._layers, self._states = Layers(stack, batch.rows, stack.loop.steps(batch)), States(stack.config, batch)
-        self.scratch_bytes = self._layers.scratch_bytes + self._layers.results_bytes
+        self._rows, self.scratch_bytes = batch.rows, self._layers.scratch_bytes + self._layers.results_bytes
 
     def run(self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None:
         x, h0, c0, _, y, h, c, cells = pointers
@@ -113,4 +116,5 @@ class LoopProgram(Program):
         for index in range(last + 1):
             # y can hold every layer's output: its product is complete before the next layer writes there.
             arrays = (*self._states.of_layer(index, h0, c0, h, c), y, cells if index == last else 0, 0, 0)
-            self._layers.run(stream, index, weights, scratch, batch, y if index else x, results, *arrays)
+            ready = self._layers.prepare(stream, index, weights, scratch)
+            self._layers.run(stream, index, ready, scratch, batch, self._rows, y if index else x, results, *arrays)

@@ -7,7 +7,7 @@ from rnnkit.call import Call
 from rnnkit.cuda.blas import BlasLoop
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
-from rnnkit.cuda.fused import costs, planner, step
+from rnnkit.cuda.fused import costs, planner, step, wavefront
 from rnnkit.cuda.fused.fragments import Fragments
 from rnnkit.cuda.fused.kernels import Kernels
 from rnnkit.cuda.fused.layout import Layout, Limits, ceil
@@ -34,6 +34,9 @@ class FusedLoop:
     def shortcut(self, stack: Stack, batch: Batch) -> Program | None:
         if self._step_kernel and _is_small_step(batch, self._most_in_step):
             return step.StepProgram(stack, batch, self._step_kernel)
+        kernels, config = self._kernels(False, False, False), self._network.config
+        if piece := wavefront.piece_steps(config, batch, kernels):
+            return wavefront.WavefrontProgram(stack, batch, self._steps(kernels, batch, config.num_layers), piece)
         return None
 
     def steps(self, batch: Batch, records: bool = False) -> Steps:
@@ -58,9 +61,11 @@ class FusedLoop:
         """For the few sizes whose weights fit on chip going forwards only."""
         return BlasLoop(self._device, self._network)
 
-    def _steps(self, kernels: Kernels, batch: Batch) -> Steps:
+    def _steps(self, kernels: Kernels, batch: Batch, layers: int = 1) -> Steps:
+        """They leave room on the GPU for so many `layers` at once."""
         directions = self._network.config.directions
-        chosen, (tile_width, tiles, teams, together, _) = kernels.choose(batch, directions)
+        chosen, (tile_width, tiles, teams, together, _) = kernels.choose(batch, layers * directions)
+        together = min(together, directions)
         layout, kernel, _ = kernels.loaded[chosen]
         form, grid = self._form(layout), (teams * layout.team.blocks, together, 1)
         mail_bytes = directions * layout.mail_bytes(tiles, teams)
@@ -98,13 +103,15 @@ class FusedBackend(StackBackend):
     def plan(self, call: Call, device: Device) -> Plan:
         if _is_small_step(call.batch, step.most_sequences(self._network)):
             return Plan(str(device), "fused", "step", "batch", 1, "a warp for each unit of each sequence")
-        kernels = self._kernels(device)
-        chosen, division = kernels.choose(call.batch, self._config.directions)
+        kernels, config = self._kernels(device), self._config
+        piece = wavefront.piece_steps(config, call.batch, kernels)
+        chosen, division = kernels.choose(call.batch, config.num_layers if piece else config.directions)
         team = kernels.loaded[chosen].layout.team
         detail = (
             f"teams for each direction: {division.teams}, blocks in a team: {team.blocks}, "
             f"sequences at a time: {min(team.slots, ceil(division.tiles, division.teams))} x {division.tile_width}"
         )
+        detail += f", layers side by side, {piece} steps apart" if piece else ""
         return Plan(str(device), "fused", team.tier, "batch", 1, detail)
 
     def _make_loop(self, device: Device) -> FusedLoop:

@@ -78,7 +78,8 @@ class TrainingProgram:
             self._table.fill_padding(stream, batch, x, kept, product.depth, self._kept_width)
             results = (y, cells) if index == last else (self._track(tape, index + 1)[0], 0)
             states = self._states.of_layer(index, h0, c0, h, c)
-            self._layers.run(stream, index, addresses, scratch, batch, x, sums, *states, *results, kept, 0)
+            ready = self._layers.prepare(stream, index, addresses, scratch)
+            self._layers.run(stream, index, ready, scratch, batch, self._rows, x, sums, *states, *results, kept, 0)
             if index < last:
                 self._trainer.dropper.run(stream, batch, self._rows, dropout, index, results[0])
         return StackTape(self, array, tape, batch, dropout)
