@@ -11,7 +11,7 @@ from rnnkit.cpu import gradients
 from rnnkit.cpu.division import Product
 from rnnkit.cpu.isa import selected
 from rnnkit.cpu.planner import Planner
-from tests.agreement import FLOORS, assert_same_results
+from tests.agreement import FLOORS, assert_result_matches, assert_same_results
 from tests.derivatives import assert_matches_differences, assert_same_gradients, cotangents, flat, gradients_of, pull
 from tests.variants import EQUATIONS, VARIANTS, make, normal, random_ragged, random_resets, random_state
 
@@ -84,9 +84,13 @@ def test_every_instruction_set_and_precision(variant, isa, monkeypatch):
 
 
 @pytest.mark.parametrize("variant", EQUATIONS)
-def test_results_are_those_of_the_call(variant, backend):
+def test_results_are_those_of_the_call(variant, backend, isa, monkeypatch):
+    """A short vjp reads the weights in place, and so sums in another order. Divided alike, no bit differs."""
     net = make(variant, num_layers=2, bidirectional=True, backend=backend)
     arguments = (*ragged_arguments(net, LENGTHS), isinstance(net, rk.LSTM))
+    assert_result_matches(net.vjp(*arguments)[0], net, *arguments[:-1])
+    packed, choose, net = Planner.for_network(net._network, isa), Planner.choose, net.to()
+    monkeypatch.setattr(Planner, "choose", lambda _, *extent: choose(packed, *extent))
     assert_same_results(net.vjp(*arguments)[0], net(*arguments))
 
 
