@@ -39,16 +39,16 @@ def is_wanted(case: Case) -> bool:
 def race_of(case: Case) -> Race:
     race = Race(case.workload, case.trains, [MODULE])
     if MODULE not in case.interface:
-        race.backends = ["auto", *(backend for backend in FORCED if serves(race, backend))]
+        taken = backend_of(race, "auto")  # forced, that one would only measure the noise
+        race.backends = ["auto", *(each for each in FORCED if each != taken and backend_of(race, each))]
     return race
 
 
-def serves(race: Race, backend: str) -> bool:
+def backend_of(race: Race, asked: str) -> str | None:
     try:
-        race.net.to(backend=backend).plan(race.inputs.padded)
+        return race.net.to(backend=asked).plan(race.inputs.padded, lengths=race.inputs.lengths).backend
     except ValueError:
-        return False
-    return True
+        return None
 
 
 def compile_kernels(case: Case) -> None:
@@ -109,7 +109,7 @@ def main() -> None:
         print(f"replayed: geometric mean {statistics.geometric_mean(replayed):.2f}x, lowest {min(replayed):.2f}x")
     if over_forced := [row.over_forced for row in rows if row.over_forced]:
         behind = f"{sum(ratio > TOLERANCE for ratio in over_forced)} of {len(over_forced)} are above {TOLERANCE}"
-        print(f"auto takes at most {max(over_forced):.2f} times as long as the best forced backend; {behind}.")
+        print(f"auto takes at most {max(over_forced):.2f} times as long as the best other backend; {behind}.")
     title = f"{len(rows)} random layers and batches on an {torch.cuda.get_device_name()}"
     sweep_results.save(speedups, title, options.save)
     if len(rows) < len(cases):
