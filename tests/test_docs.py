@@ -45,7 +45,7 @@ def test_the_examples_run(page, tmp_path):
     code = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", GIVEN.get(page.name, ""), *examples(page)])
     for line, arguments in PADDLE.items():
         code = code.replace(line, arguments + line)
-    run_script(code)
+    run_script(code, **{} if page.name == "gpu.md" else {"CUDA_VISIBLE_DEVICES": ""})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

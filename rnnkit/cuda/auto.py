@@ -16,7 +16,7 @@ from rnnkit.cuda.parameters import Shape
 from rnnkit.network import Network
 
 # As measured on an H100.
-_LEAST_STEP = {"cudnn": 5.0, "blas": 25.0}  # microseconds, for the launches
+_CUDNN_LAUNCHES, _BLAS_LAUNCHES = 5.0, 25.0  # microseconds for a stage: of one direction, and of both
 _MULTIPLICATIONS = {"float32": 26e6, "tf32": 130e6, "float16": 250e6, "bfloat16": 250e6}  # in a microsecond
 _BYTES = 2.5e6  # likewise
 _MISALIGNED = 4  # how much slower the libraries' tensor-core products are on rows that are no multiple of 8
@@ -28,8 +28,10 @@ def quicker(
 ) -> Backend:
     """`fused`, or the first of the others that can serve this batch."""
     config, sequences = network.config, batch.mean_running
+    stages = len(network.layout)
+    launches = {"cudnn": _CUDNN_LAUNCHES * stages * config.directions, "blas": _BLAS_LAUNCHES * stages}
     own = fused.step_microseconds(sequences, device) * (1 if config.dtype == "float32" else _SIXTEEN_BIT_MARGIN)
-    if own <= _LEAST_STEP["cudnn"]:
+    if own <= min(launches.values()):
         return fused
     name, other = next(others)
     units, gates = sequences * config.directions * config.hidden_size, input_gates(network)
@@ -38,4 +40,4 @@ def quicker(
     if config.hidden_size % 8 and config.dtype != "float32":
         rate /= _MISALIGNED
     work = units * (depth / rate + (3 * gates + 3) * DTYPES[config.dtype].size / _BYTES)
-    return fused if own <= _LEAST_STEP[name] + work else other
+    return fused if own <= launches[name] + work else other

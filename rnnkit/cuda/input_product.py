@@ -12,7 +12,8 @@ ALIGNMENT = 8  # elements: rows that are multiples of this get cuBLAS's fastest 
 
 _THREADS, _WEIGHT_THREADS = 256, 1024
 _MOST_DIRECT_WORK = 2**22  # multiplications; with no more, a plain kernel is done before cuBLAS has chosen one
-_LEAST_SPLIT_WORK = 3 * 10**8  # multiplications; with fewer, plain float32 is done before a second launch could be
+# Multiplications. With fewer, plain float32 is done before the rows could be split, or the rows and a call's weights.
+_LEAST_SPLIT_WORK, _LEAST_LIVE_SPLIT_WORK = 10**8, 3 * 10**8
 _LEAST_SPLIT_DEPTH = 16  # with less, writing the results takes longer than plain float32 arithmetic
 # Tensor cores truncate as they add, so the error grows with the depth of one product. Deeper sums are cut into
 # several products, which cuBLAS adds up with proper rounding.
@@ -35,9 +36,10 @@ class InputProduct:
     itself, and the rows' columns the other way, so that features of very different sizes all keep their accuracy.
     """
 
-    def __init__(self, device: Device, width: int, depth: int, dtype: str, tf32: bool) -> None:
+    def __init__(self, device: Device, width: int, depth: int, dtype: str, tf32: bool, live: bool) -> None:
         """The weights are [pitch, depth]. Rows beyond `width` may hold anything, and so will their results."""
         self.depth, self.pitch, self._width = depth, aligned(width, ALIGNMENT), width
+        self._least_split_work = _LEAST_LIVE_SPLIT_WORK if live else _LEAST_SPLIT_WORK
         self._handle = cublas.handle(device)
         self._multiply = self._handle.multiply(dtype, dtype, tf32)
         self._dot_products = _dot_kernel(device, dtype)
@@ -56,7 +58,7 @@ class InputProduct:
         self._split_weights.launch(stream, self._part_depth // 8, weights, target, target + self._scales_bytes, *sizes)
 
     def splits(self, rows: int) -> bool:
-        return self.may_split and rows * self.pitch * self.depth >= _LEAST_SPLIT_WORK
+        return self.may_split and rows * self.pitch * self.depth >= self._least_split_work
 
     def parts_bytes(self, rows: int) -> int:
         return rows * 3 * self._part_depth * 2 if self.splits(rows) else 0

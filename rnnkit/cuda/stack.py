@@ -58,7 +58,9 @@ class Stack:
         self.arranger = Arranger(device, network, self.places)
         width = config.directions * input_gates(network) * config.hidden_size
         self.products = [
-            InputProduct(device, width, config.layer_input_size(layer), config.dtype, config.tf32)
+            InputProduct(
+                device, width, config.layer_input_size(layer), config.dtype, config.tf32, network.weights is None
+            )
             for layer in range(config.num_layers)
         ]
         self.own = None if network.weights is None else self._upload()

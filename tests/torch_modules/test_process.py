@@ -21,7 +21,8 @@ def test_distributed_data_parallel_gives_one_processs_gradients(device, tmp_path
         assert_same(torch.load(tmp_path / f"{rank}.pt"), want, 2e-6)
 
 
-def test_pytorchs_thread_setting_and_a_fork():
+def test_pytorchs_thread_setting_and_a_fork(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # or autograd starts a thread for the GPU, and then refuses to fork
     run_script("""
     import os, sys, torch, rnnkit
     import rnnkit.torch

@@ -20,7 +20,8 @@ from rnnkit.network import Config
 _STEP_MULTIPLE = 8  # so that every piece's rows start as well aligned as the first
 _PIECES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 # Microseconds for one piece of one layer: beside its steps on the GPU, and on the host.
-_ON_DEVICE, _ON_HOST = 25, 30
+_ON_DEVICE, _ON_HOST = 35, 40
+_NEW_STREAM = 25  # microseconds
 _LEAST_GAIN = 1.15
 
 
@@ -33,7 +34,7 @@ def piece_steps(config: Config, batch: Batch, kernels: Kernels) -> int:
 
     def microseconds(steps: int) -> float:
         pieces, each = ceil(batch.steps, steps), steps * together + _ON_DEVICE
-        return (pieces - 1) * max(each, layers * _ON_HOST) + layers * each
+        return (pieces - 1) * max(each, layers * _ON_HOST) + layers * each + (layers - 1) * _NEW_STREAM
 
     steps = min((memory.aligned(ceil(batch.steps, count), _STEP_MULTIPLE) for count in _PIECES), key=microseconds)
     return steps if microseconds(steps) * _LEAST_GAIN < layers * (batch.steps * alone + _ON_DEVICE) else 0
