@@ -1,7 +1,7 @@
-"""When "auto" leaves the fused kernel for a backend that makes one large product at each step.
+"""When "auto" passes over a backend that could serve a call.
 
-The kernel takes 8 sequences at a time, so its time grows with the batch from the start. A library's product needs
-launches that cost the same for any batch, but uses the tensor cores better.
+The fused kernel takes 8 sequences at a time, so its time grows with the batch from the start. A library's
+product needs launches that cost the same for any batch, but uses the tensor cores better.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused.backend import FusedBackend
 from rnnkit.cuda.macros import input_gates
 from rnnkit.cuda.parameters import Shape
-from rnnkit.network import Network
+from rnnkit.network import Config, Network
 
 # As measured on an H100.
 _CUDNN_LAUNCHES, _BLAS_LAUNCHES = 5.0, 25.0  # microseconds for a stage: of one direction, and of both
@@ -21,6 +21,11 @@ _MULTIPLICATIONS = {"float32": 26e6, "tf32": 130e6, "float16": 250e6, "bfloat16"
 _BYTES = 2.5e6  # likewise
 _MISALIGNED = 4  # how much slower the libraries' tensor-core products are on rows that are no multiple of 8
 _SIXTEEN_BIT_MARGIN = 1.3  # large batches of them take that much longer in the kernel than estimated
+
+
+def passes_over_cudnn(config: Config, batch: Batch) -> bool:
+    """In float64 launches take most of the time. "blas" shares them between directions, and has less to set up."""
+    return config.dtype == "float64" and (config.directions == 2 or batch.steps == 1)
 
 
 def quicker(

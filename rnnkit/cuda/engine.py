@@ -22,7 +22,7 @@ from rnnkit.cuda.training.recording import CudaRecording
 from rnnkit.engine import Dropout, Plan, Recording
 from rnnkit.network import Network
 
-# "auto" takes the first that can serve a call, unless the batch is too large for the fused kernel to be quickest.
+# "auto" takes the first that can serve a call, unless auto.py expects a later one to be quicker.
 BACKENDS: dict[str, Callable[[Network], Backend]] = {
     "fused": FusedBackend,
     "cudnn": CudnnBackend,
@@ -108,6 +108,8 @@ class CudaEngine:
         for _, backend in able:
             if isinstance(backend, FusedBackend) and len(self._allowed) > 1:
                 return auto.quicker(self._outline, call.batch, device, backend, able)
+            if isinstance(backend, CudnnBackend) and auto.passes_over_cudnn(self._config, call.batch):
+                return next(able, (None, backend))[1]
             return backend
         reasons = "; ".join(f"{name!r} {backend.refusal(call, device, trains)}" for name, backend in self._allowed)
         raise ValueError(f"backend: expected one that can serve this call, but {reasons}")

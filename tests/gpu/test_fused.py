@@ -138,6 +138,7 @@ def test_what_it_cannot_serve_is_named_and_goes_to_another_backend():
     for net, name in [
         (make("lstm", "auto"), "fused"),
         (make("lstm", "auto", dtype="float64"), "cudnn"),
+        (make("lstm", "auto", dtype="float64", bidirectional=True), "blas"),
         (make("lstm-peepholes", "auto", dtype="float64"), "blas"),
         (make("rnn-clipped", "auto", 5, 4096), "blas"),
     ]:

@@ -35,6 +35,7 @@ def test_pytorchs_thread_setting_and_a_fork(monkeypatch):
         return len(os.listdir("/proc/self/task")) - before
 
     torch.set_num_threads(1)
+    torch.ones(1, requires_grad=True).backward()  # which may start a thread in NVIDIA's driver
     module, x = rnnkit.torch.LSTM(64, 256), torch.randn(30, 64, 64)
     rnnkit.set_num_threads(4)
     assert threads_after_training(1) == 0
