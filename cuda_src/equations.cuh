@@ -2,15 +2,6 @@
 #pragma once
 #include "ptx.cuh"
 
-template <bool CONDITION, typename IfTrue, typename IfFalse>
-struct Select {
-  typedef IfTrue Type;
-};
-template <typename IfTrue, typename IfFalse>
-struct Select<false, IfTrue, IfFalse> {
-  typedef IfFalse Type;
-};
-
 typedef STORED Stored;
 typedef Arithmetic<Stored>::Type real;
 typedef real value;

@@ -3,6 +3,15 @@
 
 typedef long long int64;
 
+template <bool CONDITION, typename IfTrue, typename IfFalse>
+struct Select {
+  typedef IfTrue Type;
+};
+template <typename IfTrue, typename IfFalse>
+struct Select<false, IfTrue, IfFalse> {
+  typedef IfFalse Type;
+};
+
 struct float16 {
   unsigned short bits;
   float16() = default;

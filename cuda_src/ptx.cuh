@@ -34,17 +34,26 @@ RK_INLINE float2 unpack_float16(unsigned pair) {
   return x;
 }
 
-// sum [16, 8] += a [16, 16] times b [16, 8], spread over a warp. The last argument only names the operands' type.
-#define DEFINE_MMA(Type, name)                                         \
+// sum [16, 8] += a [16, 8 words] times b [8 words, 8], spread over a warp. The last argument only names the operands'
+// type. Of a float, only the first 11 digits count.
+#define DEFINE_MMA(Type, shape, name)                                  \
   RK_INLINE void mma(float (&sum)[4], uint4 a, uint2 b, Type) {        \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name         \
+    asm("mma.sync.aligned." shape ".row.col.f32." name "." name        \
         ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "                 \
         "{%0,%1,%2,%3};"                                               \
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])       \
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y)); \
   }
-DEFINE_MMA(float16, "f16")
-DEFINE_MMA(bfloat16, "bf16")
+DEFINE_MMA(float16, "m16n8k16", "f16")
+DEFINE_MMA(bfloat16, "m16n8k16", "bf16")
+DEFINE_MMA(float, "m16n8k8", "tf32")
+
+// Likewise [8, 8] += [8, 4] times [4, 8].
+RK_INLINE void mma(double& even, double& odd, double a, double b) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+      : "+d"(even), "+d"(odd)
+      : "d"(a), "d"(b));
+}
 
 // Four matrices [8, 8] of 16 bits, as mma takes them. Lane 8i + r names row r of matrix i, in shared memory.
 RK_INLINE uint4 load_matrices(const uint4* row) {
@@ -58,6 +67,7 @@ RK_INLINE uint4 load_matrices(const uint4* row) {
 
 // Keeps the compiler from putting off the computation of x until it is used.
 RK_INLINE void compute_now(float& x) { asm volatile("" : "+f"(x)); }
+RK_INLINE void compute_now(double& x) { asm volatile("" : "+d"(x)); }
 RK_INLINE void compute_now(unsigned& x) { asm volatile("" : "+r"(x)); }
 RK_INLINE void compute_now(unsigned*& x) { asm volatile("" : "+l"(x)); }
 

@@ -97,12 +97,6 @@ class CellStage {
       for (int i = 0; i < COUNT; i++) column.h[i] += products[i];
   }
 
-  static RK_INLINE void finish_computing(typename Gradients::Outcome& slopes) {
-    for (float& each : slopes.deltas) compute_now(each);
-    if (Stage::READS_H) compute_now(slopes.h);
-    if (Stage::USES_CARRY) compute_now(slopes.carry);
-  }
-
  public:
   RK_INLINE explicit CellStage(const Arguments& a) : own(a) {}
 
@@ -136,10 +130,7 @@ class CellStage {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
       slopes[i] = Gradients::prepare(a.direction(), own.parameters[i], loaded[tile.slot][i]);
-      finish_computing(slopes[i].by_output);
-      if (Stage::USES_CARRY) finish_computing(slopes[i].by_carry);
-      if (Stage::LAST) compute_now(slopes[i].dy);
-      if (Gradients::HAS_CELLS) compute_now(slopes[i].dcell);
+      Gradients::finish_computing(slopes[i]);
     }
     fetch(a, tile, column.sequence, step + 1);
     __syncwarp();

@@ -4,25 +4,10 @@
 // a scale of its own for every CHUNK of the depth, and each chunk's product is added in plain float32. So no range of
 // magnitudes costs accuracy, and nor does the tensor cores' truncation.
 //
-// Macros: MOST_JOBS; LEFT_TRANSPOSED, whether the left operand lies as [depth, rows]; chunk_product.cuh's.
+// The right operand lies as [depth, width], with one gate. A left one that is not transposed has rows that are aligned
+// to 16 bytes and padded to 8 elements. Macros: those of chunk_product.cuh and product_jobs.cuh.
 #include "chunk_product.cuh"
-
-struct Job {
-  const float* left;      // if not transposed, its rows are aligned to 16 bytes and padded to 8 elements
-  const float* right[2];  // [depth, width], for each segment
-  float* target;          // [rows, width]
-  int rows, width, right_pitch;
-  int end_tile;  // the tiles of this job and all before it
-};
-
-struct Arguments {
-  int64 part_stride;  // blockIdx.y has a part of the depth, and writes its own sums this much further on
-  int part_chunks;
-  int left_pitch, depth;
-  int segments, segment_stride;  // the product is a sum over segments, whose left operands lie this far apart
-  int adds;                      // to what the targets hold
-  Job jobs[MOST_JOBS];
-};
+#include "product_jobs.cuh"
 
 template <int COUNT>
 RK_INLINE float largest_of(const float* x) {
@@ -101,34 +86,27 @@ class Carrier {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) split_product(const __grid_constant__ Arguments a) {
-  int index = 0;
-  while (blockIdx.x >= a.jobs[index].end_tile) index++;
-  const Job& job = a.jobs[index];
-  const int tile = blockIdx.x - (index ? a.jobs[index - 1].end_tile : 0), across = (job.width + TILE - 1) / TILE;
-  const int first_row = tile / across * TILE, first_column = tile % across * TILE;
-  const int segment_chunks = (a.depth - 1) / CHUNK + 1;
-  const int first = blockIdx.y * a.part_chunks, end = min(first + a.part_chunks, a.segments * segment_chunks);
+  const Assignment<TILE, CHUNK> own(a);
 
-  Carrier carrier(a, job, first_row, first_column);
+  Carrier carrier(a, own.job, own.first_row, own.first_column);
   Chunk* const chunks = Chunk::in_shared_memory();
   const auto carry = [&](int chunk, int side) {
-    if (chunk < end) carrier.store(chunks[side]);
+    if (chunk < own.end) carrier.store(chunks[side]);
     Chunk::publish();
-    if (chunk + 1 < end) carrier.load(chunk + 1, segment_chunks);
+    if (chunk + 1 < own.end) carrier.load(chunk + 1, own.segment_chunks);
   };
   Sums sums;
-  carrier.load(first, segment_chunks);
-  carry(first, 0);
+  carrier.load(own.first, own.segment_chunks);
+  carry(own.first, 0);
 #pragma unroll 1
-  for (int chunk = first; chunk < end; chunk += 2)
+  for (int chunk = own.first; chunk < own.end; chunk += 2)
 #pragma unroll
     for (int side = 0; side < 2; side++) {
-      if (chunk + side == end) break;
+      if (chunk + side == own.end) break;
       __syncthreads();
       sums.start(chunks[side]);
       carry(chunk + side + 1, 1 - side);
       sums.finish(chunks[side]);
     }
-  float* corner = job.target + blockIdx.y * a.part_stride + (int64)first_row * job.width + first_column;
-  sums.write(corner, job.width, job.rows - first_row, job.width - first_column, a.adds);
+  sums.write((float*)own.job.target + own.corner, own.job.target_pitch, own.rows, own.width, a.adds);
 }

@@ -60,6 +60,14 @@ struct StageGradients {
     return SAME_OPTIONS || direction == 0 ? with(FIRST_OPTIONS) : with(LAST_OPTIONS);
   }
 
+  // Keeps the compiler from putting that work off until the slopes are used.
+  static RK_INLINE void finish_computing(Slopes& slopes) {
+    finish_computing(slopes.by_output);
+    if (Stage::USES_CARRY) finish_computing(slopes.by_carry);
+    if (Stage::LAST) compute_now(slopes.dy);
+    if (HAS_CELLS) compute_now(slopes.dcell);
+  }
+
   // `product` is the next stage's deltas times its weights. For the last stage, that has been added to d_h instead.
   static RK_INLINE Outcome backward(const Slopes& slopes, bool reset, real product, real& d_h, real& d_carry) {
     const real d_output = Stage::LAST ? d_h + slopes.dy : product,
@@ -81,6 +89,12 @@ struct StageGradients {
   }
 
  private:
+  static RK_INLINE void finish_computing(Outcome& slopes) {
+    for (real& each : slopes.deltas) compute_now(each);
+    if (Stage::READS_H) compute_now(slopes.h);
+    if (Stage::USES_CARRY) compute_now(slopes.carry);
+  }
+
   static RK_INLINE Outcome outcome(const CellOptions& options, const Unit& unit, real d_output, real d_carry) {
     Unit d = {};
     d.carry = d_carry;

@@ -1,48 +1,52 @@
 """When "auto" passes over a backend that could serve a call.
 
-The fused kernel takes 8 sequences at a time, so its time grows with the batch from the start. A library's
+The fused kernels take few sequences at a time, so their time grows with the batch from the start. A library's
 product needs launches that cost the same for any batch, but uses the tensor cores better.
 """
 
 from collections.abc import Iterator
 
 from rnnkit.batch import Batch
+from rnnkit.cuda import cublas
 from rnnkit.cuda.backend import Backend
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.fused import step
 from rnnkit.cuda.fused.backend import FusedBackend
 from rnnkit.cuda.macros import input_gates
 from rnnkit.cuda.parameters import Shape
-from rnnkit.network import Config, Network
+from rnnkit.network import Network
 
-# As measured on an H100.
-_CUDNN_LAUNCHES, _BLAS_LAUNCHES = 5.0, 25.0  # microseconds for a stage: of one direction, and of both
-_MULTIPLICATIONS = {"float32": 26e6, "tf32": 130e6, "float16": 250e6, "bfloat16": 250e6}  # in a microsecond
-_BYTES = 2.5e6  # likewise
-_MISALIGNED = 4  # how much slower the libraries' tensor-core products are on rows that are no multiple of 8
+# Microseconds for a layer, and for a stage of a step, as measured on Hopper.
+_LAYER, _STAGE = 30, 6
 _SIXTEEN_BIT_MARGIN = 1.3  # large batches of them take that much longer in the kernel than estimated
 
 
-def passes_over_cudnn(config: Config, batch: Batch) -> bool:
-    """In float64 launches take most of the time. "blas" shares them between directions, and has less to set up."""
-    return config.dtype == "float64" and (config.directions == 2 or batch.steps == 1)
+def quickest(
+    network: Network, batch: Batch, device: Device, trains: bool, able: Iterator[tuple[str, Backend]]
+) -> Backend | None:
+    """Of the backends that can serve a call, which come in the order "fused", "cudnn", "blas"."""
+    _, first = next(able, (None, None))
+    if isinstance(first, FusedBackend) and _fused_is_quicker(network, batch, device, trains, first):
+        return first
+    others = dict(able)
+    return others.get("blas", first)
 
 
-def quicker(
-    network: Network, batch: Batch, device: Device, fused: FusedBackend, others: Iterator[tuple[str, Backend]]
-) -> Backend:
-    """`fused`, or the first of the others that can serve this batch."""
-    config, sequences = network.config, batch.mean_running
-    stages = len(network.layout)
-    launches = {"cudnn": _CUDNN_LAUNCHES * stages * config.directions, "blas": _BLAS_LAUNCHES * stages}
-    own = fused.step_microseconds(sequences, device) * (1 if config.dtype == "float32" else _SIXTEEN_BIT_MARGIN)
-    if own <= min(launches.values()):
-        return fused
-    name, other = next(others)
-    units, gates = sequences * config.directions * config.hidden_size, input_gates(network)
-    depth = sum(each.gates * each.units * each.depth for each in Shape.of_stages(network)) // config.hidden_size
-    rate = _MULTIPLICATIONS["tf32" if config.tf32 and config.dtype == "float32" else config.dtype]
-    if config.hidden_size % 8 and config.dtype != "float32":
-        rate /= _MISALIGNED
-    work = units * (depth / rate + (3 * gates + 3) * DTYPES[config.dtype].size / _BYTES)
-    return fused if own <= launches[name] + work else other
+def _fused_is_quicker(network: Network, batch: Batch, device: Device, trains: bool, fused: FusedBackend) -> bool:
+    config, sequences, shapes = network.config, batch.mean_running, Shape.of_stages(network)
+    own = fused.microseconds(batch, device, trains)
+    launches = _LAYER + batch.steps * len(shapes) * _STAGE
+    if own <= launches:
+        return True
+    products = [(each.gates * each.units, each.depth) for each in shapes]
+    gates = input_gates(network) * config.hidden_size
+    if step.serves(config, batch) and not trains:
+        inputs = sum(map(config.layer_input_size, range(config.num_layers)))
+        products.append((gates, inputs // config.num_layers))
+    elif DTYPES[config.dtype].size == 2:
+        own *= _SIXTEEN_BIT_MARGIN
+    rows = sequences * config.directions
+    work = sum(cublas.work_microseconds(config.dtype, config.tf32, rows, *each, each[1]) for each in products)
+    work += rows * (2 * gates + 3 * config.hidden_size) * DTYPES[config.dtype].size / cublas.BYTES_IN_MICROSECOND
+    return own <= launches + batch.steps * work

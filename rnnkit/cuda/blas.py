@@ -1,4 +1,4 @@
-"""The "blas" backend: for each stage of each step, one cuBLAS product and one kernel. It serves every layer."""
+"""The "blas" backend: for each stage of each step, one product and one kernel. It serves every layer."""
 
 from typing import NamedTuple
 
@@ -6,18 +6,18 @@ import numpy as np
 
 from rnnkit.batch import Batch
 from rnnkit.call import Call
-from rnnkit.cuda import cublas, kernel, memory
+from rnnkit.cuda import copies, cublas, kernel, memory, products
 from rnnkit.cuda.device import Device
-from rnnkit.cuda.driver import cu
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import LAYER_FIELDS, MAX_GATES, arithmetic_dtype, layer_macros
 from rnnkit.cuda.parameters import FIELD_COUNT, RECURRENT, Shape
 from rnnkit.cuda.preparation import Ready
+from rnnkit.cuda.products import Division, Products, Sizes
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.cuda.stack_backend import StackBackend
 from rnnkit.engine import Plan
-from rnnkit.network import Network
+from rnnkit.network import Config, Network
 
 _THREADS = 256
 
@@ -34,13 +34,52 @@ class Stacked:
 
     def write(self, stream: int, stages: list[int], unit_scales: int, target: int) -> None:
         for source, (start, size) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
-            cu.cuMemcpyDtoDAsync(target + start, source, size, stream)
+            copies.fill(stream, target + start, source, size)
+
+
+class _StepProduct:
+    """One stage's, in every direction. A small one is rnnkit's own: the host would take longer to call cuBLAS."""
+
+    def __init__(self, device: Device, config: Config, shape: Shape, backwards: bool) -> None:
+        self._config, real, columns = config, arithmetic_dtype(config), shape.gates * shape.units
+        self._width, self._depth = (shape.depth, columns) if backwards else (columns, shape.depth)
+        self._pitch, self._item_size, self._real_size = shape.depth, DTYPES[config.dtype].size, DTYPES[real].size
+        self._multiply = cublas.handle(device).multiply(config.dtype, real, config.tf32, (False, not backwards))
+        able = device.capability >= products.LEAST_CAPABILITY
+        self._own = Products(device, config.dtype, (False, backwards)) if able else None
+        self._divisions: dict[int, Division | None] = {}
+
+    def run(self, stream: int, workspace: int, operands: int, weights: int, results: int, rows: int, size: int) -> None:
+        """For the first `rows` of each direction's `size`."""
+        width, depth, pitch, directions = self._width, self._depth, self._pitch, self._config.directions
+        if self._own and (division := self._division(self._own, products.rounded_up(rows))):
+            left, right = self._item_size * size * depth, self._item_size * width * depth
+            target = self._real_size * size * width
+            jobs = [
+                (operands + i * left, weights + i * right, 0, results + i * target, pitch, width, rows, width, 1)
+                for i in range(directions)
+            ]
+            self._own.run(stream, division, jobs, depth, depth, rounds=False)
+        else:
+            sizes = (rows, width, depth, depth, pitch, width, False, directions, size)
+            self._multiply(stream, workspace, operands, weights, results, *sizes)
+
+    def _division(self, own: Products, rows: int) -> Division | None:
+        if rows not in self._divisions:
+            config, width, depth = self._config, self._width, self._depth
+            division = own.divide(Sizes(((rows, width),) * config.directions, depth))
+            library = cublas.microseconds(
+                config.dtype, config.tf32, rows, width * config.directions, depth, self._pitch
+            )
+            self._divisions[rows] = division if division.microseconds < library else None
+        return self._divisions[rows]
 
 
 class _Kernels(NamedTuple):
     begin: Kernel
     finish: Kernel
     stages: list[Kernel]
+    products: list[_StepProduct]
 
 
 class BlasLoop:
@@ -48,11 +87,9 @@ class BlasLoop:
         config = network.config
         self._device, self._network, self._shapes = device, network, Shape.of_stages(network)
         self.forms = [Stacked(network)]
-        handle, types = cublas.handle(device), (config.dtype, arithmetic_dtype(config), config.tf32)
-        self._multiply, self._multiply_back = handle.multiply(*types), handle.multiply(*types, (False, False))
         self._directions, self._hidden_size = config.directions, config.hidden_size
         self._real_size = DTYPES[arithmetic_dtype(config)].size
-        self._loaded: dict[tuple[str, bool], _Kernels] = {}
+        self._loaded: dict[tuple[bool, bool], _Kernels] = {}
 
     def steps(self, batch: Batch, records: bool = False) -> Steps:
         return self._steps(batch, backwards=False, records=records)
@@ -65,46 +102,43 @@ class BlasLoop:
 
     def _steps(self, batch: Batch, backwards: bool, records: bool) -> Steps:
         size, counts, (form,) = batch.size, _running(batch), self.forms
-        begin, finish, kernels = self._kernels("gate_gradients.cu" if backwards else "gates.cu", records)
-        stages = list(zip(kernels, form.starts, self._shapes, strict=True))
+        begin, finish, kernels, multipliers = self._kernels(backwards, records)
+        stages = list(zip(kernels, multipliers, form.starts, [shape.units for shape in self._shapes], strict=True))
         everyone = self._grid(size, self._hidden_size)
         state_bytes = memory.aligned(self._directions * size * self._hidden_size * self._real_size)
 
         def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
             by_unit, h, carry, by_gate = (scratch + i * state_bytes for i in range(4))
-            products, operands = (by_unit, by_gate) if backwards else (by_gate, by_unit)
-            fields, weights = (*layer, products, operands, h, carry), ready.recurrent[form]
+            results, operands = (by_unit, by_gate) if backwards else (by_gate, by_unit)
+            fields, weights = (*layer, results, operands, h, carry), ready.recurrent[form]
             begin.launch(stream, everyone, *fields, 0)
             if backwards:
                 before = size  # sequences that have just ended still take their last product
                 for step, running in enumerate(counts):
-                    for stage_kernel, start, (gates, units, depth, _) in reversed(stages):
+                    for stage_kernel, product, start, units in reversed(stages):
                         stage_kernel.launch(stream, self._grid(before, units), *fields, step)
-                        columns = gates * units
-                        sizes = (running, depth, columns, columns, depth, depth, False, self._directions, size)
-                        self._multiply_back(stream, workspace, operands, weights + start, products, *sizes)
+                        product.run(stream, workspace, operands, weights + start, results, running, size)
                     before = running
                 kernels[-1].launch(stream, self._grid(before, self._shapes[-1].units), *fields, len(counts))
             else:
                 for step, running in enumerate(counts):
-                    for stage_kernel, start, (gates, units, depth, _) in stages:
-                        columns = gates * units
-                        sizes = (running, columns, depth, depth, depth, columns, False, self._directions, size)
-                        self._multiply(stream, workspace, operands, weights + start, products, *sizes)
+                    for stage_kernel, product, start, units in stages:
+                        product.run(stream, workspace, operands, weights + start, results, running, size)
                         stage_kernel.launch(stream, self._grid(running, units), *fields, step)
             finish.launch(stream, everyone, *fields, 0)
 
         return Steps(queue, (3 + MAX_GATES) * state_bytes, form)
 
-    def _kernels(self, file: str, records: bool) -> _Kernels:
-        if (file, records) not in self._loaded:
-            macros = layer_macros(self._network, records)
+    def _kernels(self, backwards: bool, records: bool) -> _Kernels:
+        if (backwards, records) not in self._loaded:
+            file, macros = "gate_gradients.cu" if backwards else "gates.cu", layer_macros(self._network, records)
             begin, finish, *stages = (
                 Kernel(kernel.function(self._device, file, name, **macros), f"{LAYER_FIELDS}4Pi0P", _THREADS)
                 for name in ("begin", "finish", "first_stage", "last_stage")[: 2 + len(self._shapes)]
             )
-            self._loaded[file, records] = _Kernels(begin, finish, stages)
-        return self._loaded[file, records]
+            multipliers = [_StepProduct(self._device, self._network.config, each, backwards) for each in self._shapes]
+            self._loaded[backwards, records] = _Kernels(begin, finish, stages, multipliers)
+        return self._loaded[backwards, records]
 
     def _grid(self, sequences: int, units: int) -> tuple[int, int, int]:
         return -(-sequences * units // _THREADS), self._directions, 1

@@ -23,6 +23,7 @@ def cubin(file: str, architecture: str, defines: Mapping[str, object]) -> bytes:
     options = [
         f"-arch={architecture}",
         "-std=c++17",
+        "-default-device",  # for generic lambdas
         *(f"-D{name}={_macro(defines[name])}" for name in sorted(defines)),
     ]
     key = hashlib.sha256(repr((file, options, version(), _sources_digest())).encode()).hexdigest()

@@ -46,7 +46,7 @@ def copy(device: Device, stream: int, source: View, target: int, dtype: str) -> 
     if count == 0:
         return
     if source.dtype == dtype and source.dense:
-        cu.cuMemcpyDtoDAsync(target, source.pointer, count * size, stream)
+        fill(stream, target, source.pointer, count * size)
         return
     types = [f"Words<{size}>::Type"] * 2 if source.dtype == dtype else [DTYPES[d].c_name for d in (source.dtype, dtype)]
     if None in types:
@@ -54,6 +54,14 @@ def copy(device: Device, stream: int, source: View, target: int, dtype: str) -> 
     lengths, strides = zip(*source.runs(), strict=True)
     launch = _copy_kernel(device, *types, len(lengths)).launch
     launch(stream, -(-count // _THREADS), source.pointer, target, count, *lengths, *strides)
+
+
+def fill(stream: int, target: int, source: int, size: int) -> None:
+    """Copy `size` bytes, or write zeros if there is no source."""
+    if source and size:
+        cu.cuMemcpyDtoDAsync(target, source, size, stream)
+    elif size:
+        cu.cuMemsetD8Async(target, 0, size, stream)
 
 
 def upload(device: Device, stream: int, source: Any, target: int) -> None:

@@ -8,6 +8,7 @@ from rnnkit._native.cublas import Multiply
 from rnnkit.cuda import libraries
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import CudaError
+from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.owner import Owner
 
 # Each call brings its own, so that calls on several streams, and captured ones, share nothing.
@@ -18,6 +19,12 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _ALLOC_FAILED = 3
 _PER_PRODUCT = ("cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasGemmStridedBatchedEx")
+
+# As measured on Hopper.
+BYTES_IN_MICROSECOND = 2.5e6
+_MULTIPLICATIONS = {"float32": 24e6, "float64": 26e6, "tf32": 130e6, "float16": 280e6, "bfloat16": 280e6}  # likewise
+_MISALIGNED = 4  # how much slower tensor cores are fed from rows that are no multiple of 16 bytes
+_CALL = 20  # microseconds
 
 
 class Handle:
@@ -46,6 +53,19 @@ _handles = weakref.WeakValueDictionary[Device, Handle]()
 
 def handle(device: Device) -> Handle:
     return _handles.get(device) or _handles.setdefault(device, Handle(device))
+
+
+def work_microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int, pitch: int) -> float:
+    """An estimate for a large product, of which one operand has this `pitch`."""
+    kind, size = "tf32" if tf32 and dtype == "float32" else dtype, DTYPES[dtype].size
+    slowness = _MISALIGNED if pitch * size % 16 and kind not in ("float32", "float64") else 1
+    moved = size * (rows * width + (rows + width) * depth)
+    return slowness * max(rows, 64) * max(width, 64) * depth / _MULTIPLICATIONS[kind] + moved / BYTES_IN_MICROSECOND
+
+
+def microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int, pitch: int) -> float:
+    """Likewise for any product, with the host's time."""
+    return _CALL + work_microseconds(dtype, tf32, rows, width, depth, pitch)
 
 
 def version() -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rnnkit._native.tensors import Repeat
 from rnnkit.arrays import Array
 from rnnkit.call import Call, Result
-from rnnkit.cuda import auto, driver
+from rnnkit.cuda import auto, copies, driver
 from rnnkit.cuda import device as devices
 from rnnkit.cuda.backend import Backend, BatchKey, Pointers
 from rnnkit.cuda.blas import BlasBackend
@@ -105,11 +105,7 @@ class CudaEngine:
 
     def _backend(self, call: Call, device: Device, trains: bool = False) -> Backend:
         able = ((name, each) for name, each in self._allowed if each.refusal(call, device, trains) is None)
-        for _, backend in able:
-            if isinstance(backend, FusedBackend) and len(self._allowed) > 1:
-                return auto.quicker(self._outline, call.batch, device, backend, able)
-            if isinstance(backend, CudnnBackend) and auto.passes_over_cudnn(self._config, call.batch):
-                return next(able, (None, backend))[1]
+        if backend := auto.quickest(self._outline, call.batch, device, trains, able):
             return backend
         reasons = "; ".join(f"{name!r} {backend.refusal(call, device, trains)}" for name, backend in self._allowed)
         raise ValueError(f"backend: expected one that can serve this call, but {reasons}")
@@ -131,7 +127,8 @@ class CudaEngine:
                 initial[part] = queue.read("state", call.state[part], dtype)
         if not call.batch.rows:
             for part, width in enumerate(config.state_widths):
-                queue.fill(final[part], initial[part], math.prod(call.state_lead) * width * DTYPES[dtype].size)
+                size = math.prod(call.state_lead) * width * DTYPES[dtype].size
+                copies.fill(queue.stream, final[part], initial[part], size)
         pointers = Pointers(x, initial[0], initial[1], resets, y_pointer, final[0], final[1], cells_pointer)
         return Result(y, tuple(state), cells), pointers
 

@@ -3,17 +3,19 @@
 import functools
 from typing import NamedTuple
 
-from rnnkit.cuda import cublas, dtypes, kernel
+from rnnkit.cuda import cublas, dtypes, kernel, products
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.memory import aligned
+from rnnkit.cuda.parameters import FIELD_COUNT, INPUT
+from rnnkit.cuda.products import Division, Products, Sizes
+from rnnkit.network import Network
 
 ALIGNMENT = 8  # elements: rows that are multiples of this get cuBLAS's fastest kernels
 
 _THREADS, _WEIGHT_THREADS = 256, 1024
-_MOST_DIRECT_WORK = 2**22  # multiplications; with no more, a plain kernel is done before cuBLAS has chosen one
-# Multiplications. With fewer, plain float32 is done before the rows could be split, or the rows and a call's weights.
-_LEAST_SPLIT_WORK, _LEAST_LIVE_SPLIT_WORK = 10**8, 3 * 10**8
+# Microseconds: for a launch that prepares an operand, and for each element of a call's weights that passes through it.
+_LAUNCH, _WEIGHT = 4, 5e-6
 _LEAST_SPLIT_DEPTH = 16  # with less, writing the results takes longer than plain float32 arithmetic
 # Tensor cores truncate as they add, so the error grows with the depth of one product. Deeper sums are cut into
 # several products, which cuBLAS adds up with proper rounding.
@@ -29,25 +31,49 @@ class Room(NamedTuple):
     parts: int  # `parts_bytes(rows)`
 
 
+class Weights(NamedTuple):
+    """In the forms that a method needs. The others are 0."""
+
+    stages: list[int]  # as from Places.of_layer
+    arranged: int
+    split: int
+
+
+class Method(NamedTuple):
+    """For up to some number of rows."""
+
+    division: Division | None  # of rnnkit's own product, which reads the weights in place; None for cuBLAS
+    splits: bool = False
+
+
 class InputProduct:
-    """Large float32 products run on tensor cores, as one float16 product of three times the depth.
+    """Large float32 products go to cuBLAS as one float16 product of three times the depth.
 
     The rows become [low, high, high] and the weights [high, low, high]. Each column of the weights is scaled by
     itself, and the rows' columns the other way, so that features of very different sizes all keep their accuracy.
     """
 
-    def __init__(self, device: Device, width: int, depth: int, dtype: str, tf32: bool, live: bool) -> None:
-        """The weights are [pitch, depth]. Rows beyond `width` may hold anything, and so will their results."""
-        self.depth, self.pitch, self._width = depth, aligned(width, ALIGNMENT), width
-        self._least_split_work = _LEAST_LIVE_SPLIT_WORK if live else _LEAST_SPLIT_WORK
+    def __init__(self, device: Device, network: Network, layer: int) -> None:
+        """Arranged, the weights are [pitch, depth]. The rows that pad them may hold anything, as will their results."""
+        self._config = config = network.config
+        self._live, self._item_size = network.weights is None, dtypes.DTYPES[config.dtype].size
+        self._blocks: list[tuple[int, int, int]] = []  # of weights: each one's field, first column and gates
+        self._width = 0
+        for index, stage in enumerate(network.layout * config.directions):
+            if stage.input:
+                self._blocks.append((index * FIELD_COUNT + INPUT, self._width, stage.input.size))
+                self._width += stage.input.size * config.hidden_size
+        self.depth, self.pitch = config.layer_input_size(layer), aligned(self._width, ALIGNMENT)
         self._handle = cublas.handle(device)
-        self._multiply = self._handle.multiply(dtype, dtype, tf32)
-        self._dot_products = _dot_kernel(device, dtype)
-        self._part_depth = aligned(depth, ALIGNMENT)
+        self._multiply = self._handle.multiply(config.dtype, config.dtype, config.tf32)
+        able = device.capability >= products.LEAST_CAPABILITY
+        self._own = Products(device, config.dtype, (False, False)) if able else None
+        self._methods: dict[int, Method] = {}
+        self._part_depth = aligned(self.depth, ALIGNMENT)
         self._scales_bytes = aligned(4 * self._part_depth)
-        self.weights_bytes = self.pitch * depth * dtypes.DTYPES[dtype].size
+        self.weights_bytes = self.pitch * self.depth * self._item_size
         self.split_bytes = self._scales_bytes + self.pitch * 3 * self._part_depth * 2
-        self.may_split = dtype == "float32" and not tf32 and depth >= _LEAST_SPLIT_DEPTH
+        self.may_split = config.dtype == "float32" and not config.tf32 and self.depth >= _LEAST_SPLIT_DEPTH
         if self.may_split:
             self._multiply_parts = self._handle.multiply("float16", "float32")
             self._split_rows, self._split_weights = _split_kernel(device), _weights_kernel(device)
@@ -57,27 +83,55 @@ class InputProduct:
         sizes = (self._width, self.depth, self._part_depth // 4)
         self._split_weights.launch(stream, self._part_depth // 8, weights, target, target + self._scales_bytes, *sizes)
 
-    def splits(self, rows: int) -> bool:
-        return self.may_split and rows * self.pitch * self.depth >= self._least_split_work
+    def method(self, rows: int) -> Method:
+        rows = products.rounded_up(rows)
+        if rows not in self._methods:
+            self._methods[rows] = self._quickest(rows)
+        return self._methods[rows]
+
+    def _quickest(self, rows: int) -> Method:
+        config, width, depth = self._config, self.pitch, self.depth
+        preparing = (_LAUNCH + _WEIGHT * width * depth) * self._live
+        times = {Method(None): preparing + cublas.microseconds(config.dtype, config.tf32, rows, width, depth, depth)}
+        if self.may_split:
+            ends = _ends_of_sums(self._part_depth)
+            each = cublas.microseconds("float16", False, rows, width, ends[-1] // len(ends), 0)
+            moved = rows * (10 * depth + 6 * width * len(ends) - 4 * width) / cublas.BYTES_IN_MICROSECOND
+            times[Method(None, splits=True)] = 3 * preparing + _LAUNCH + len(ends) * each + moved
+        if self._own:
+            shapes = tuple((rows, gates * config.hidden_size) for _, _, gates in self._blocks)
+            division = self._own.divide(Sizes(shapes, depth))
+            times[Method(division)] = division.microseconds
+        return min(times, key=times.__getitem__)
 
     def parts_bytes(self, rows: int) -> int:
-        return rows * 3 * self._part_depth * 2 if self.splits(rows) else 0
+        return rows * 3 * self._part_depth * 2 if self.method(rows).splits else 0
 
-    def run(self, stream: int, x: int, rows: int, weights: int, split_weights: int, room: Room) -> int:
+    def run(self, stream: int, method: Method, x: int, rows: int, weights: Weights, room: Room) -> int:
         """Queue the product. Returns the scales by which its rows are still to be multiplied, or 0 for none."""
+        width, depth, units = self.pitch, self.depth, self._config.hidden_size
+        if method.splits:
+            self._run_split(stream, x, rows, weights.split, room)
+            return room.row_scales
+        if method.division and self._own:
+            stages, results, size = weights.stages, room.results, self._item_size
+            jobs = [
+                (x, stages[field], 0, results + column * size, depth, width, rows, gates * units, gates)
+                for field, column, gates in self._blocks
+            ]
+            self._own.run(stream, method.division, jobs, depth, depth)
+        else:
+            sizes = (rows, width, depth, depth, depth, width)
+            self._multiply(stream, room.workspace, x, weights.arranged, room.results, *sizes)
+        return 0
+
+    def _run_split(self, stream: int, x: int, rows: int, split_weights: int, room: Room) -> None:
         workspace, results, row_scales, parts = room
-        width, depth = self.pitch, self.depth
-        if rows * width * max(depth, 128) <= _MOST_DIRECT_WORK:  # a warp takes as long for a short sum
-            self._dot_products.launch(stream, (32 * width // _THREADS, rows, 1), x, weights, results, width, depth)
-            return 0
-        if not self.splits(rows):
-            self._multiply(stream, workspace, x, weights, results, rows, width, depth, depth, depth, width)
-            return 0
-        quads, pitch = self._part_depth // 4, 3 * self._part_depth
+        width, quads, pitch = self.pitch, self._part_depth // 4, 3 * self._part_depth
         lanes = min(32, 1 << (quads - 1).bit_length())
         blocks = -(-rows * lanes // _THREADS)
         scales, weight_parts = split_weights, split_weights + self._scales_bytes
-        self._split_rows.launch(stream, blocks, x, scales, parts, row_scales, rows, depth, quads, lanes)
+        self._split_rows.launch(stream, blocks, x, scales, parts, row_scales, rows, self.depth, quads, lanes)
         start = 0
         for end in _ends_of_sums(self._part_depth):
             x_part, weights = parts + 2 * start, weight_parts + 2 * start
@@ -85,7 +139,6 @@ class InputProduct:
                 stream, workspace, x_part, weights, results, rows, width, end - start, pitch, pitch, width, start > 0
             )
             start = end
-        return row_scales
 
 
 @functools.cache
@@ -104,9 +157,3 @@ def _split_kernel(device: Device) -> Kernel:
 def _weights_kernel(device: Device) -> Kernel:
     function = kernel.function(device, "split_weights.cu", "split_weights", THREADS=_WEIGHT_THREADS)
     return Kernel(function, "3P3i", _WEIGHT_THREADS, shared=8 * _WEIGHT_THREADS // 32)
-
-
-@functools.cache
-def _dot_kernel(device: Device, dtype: str) -> Kernel:
-    function = kernel.function(device, "dot_products.cu", "dot_products", STORED=dtypes.DTYPES[dtype].c_name)
-    return Kernel(function, "3P2i", _THREADS)

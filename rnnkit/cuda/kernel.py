@@ -5,7 +5,9 @@ A kernel is `extern "C"`, is specialised by macros, and takes one struct by valu
 
 import functools
 import struct
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from rnnkit._native.launch import Launch
 from rnnkit.cuda import compiler, driver
@@ -13,6 +15,9 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
 
 _PORTABLE_CLUSTER = 8
+
+Key = TypeVar("Key")
+Loaded = TypeVar("Loaded")
 
 
 class Kernel:
@@ -61,6 +66,17 @@ class Kernel:
 def function(device: Device, file: str, name: str, **defines: object) -> Any:
     """The kernel `name` of cuda_src/`file`. Modules stay loaded for the life of the process."""
     return cu.cuModuleGetFunction(_module(device, file, tuple(sorted(defines.items()))), name.encode())
+
+
+def load_each(device: Device, load: Callable[[Key], Loaded], keys: Iterable[Key]) -> list[Loaded]:
+    """Side by side, as each may have to compile."""
+
+    def in_context(key: Key) -> Loaded:
+        with device:
+            return load(key)
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(in_context, keys))
 
 
 @functools.cache

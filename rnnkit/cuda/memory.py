@@ -10,6 +10,10 @@ from rnnkit.cuda.driver import cu
 from rnnkit.cuda.owner import Owner
 
 
+def ceil(count: int, divisor: int) -> int:
+    return -(-count // divisor)
+
+
 def aligned(count: int, alignment: int = 256) -> int:
     """Rounded up, by default to the bytes at which an allocation starts."""
     return -(-count // alignment) * alignment

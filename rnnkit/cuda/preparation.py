@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from rnnkit.cuda import kernel, memory
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
-from rnnkit.cuda.input_product import InputProduct
+from rnnkit.cuda.input_product import InputProduct, Weights
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import MAX_CONSTANTS, MAX_GATES, arithmetic_dtype, layer_macros
 from rnnkit.cuda.parameters import Places
@@ -30,10 +30,10 @@ class Form(Protocol):
 class Ready(NamedTuple):
     """One layer's weights. Forms that were not asked for are 0, or missing."""
 
+    stages: list[int]  # as from Places.of_layer
     parameters: int  # as in cuda_src/layer.cuh
     unit_scales: int  # as in cuda_src/arrange.cu
-    input: int
-    split_input: int
+    input: Weights
     recurrent: Mapping[Form, int]
 
 
@@ -50,7 +50,7 @@ class Arranger:
 
 
 class Preparation:
-    """Of one layer, in `size` bytes. Without a product, the input weights are left out."""
+    """Of one layer, in `size` bytes. Without a product, the input weights stay where they are."""
 
     def __init__(
         self, arranger: Arranger, forms: Sequence[Form], product: InputProduct | None = None, splits: bool = False
@@ -61,6 +61,8 @@ class Preparation:
 
     def run(self, stream: int, stages: list[int], target: int) -> Ready:
         arranger, product = self._arranger, self._product
+        if not (product or self._forms):
+            return Ready(stages, 0, 0, Weights(stages, 0, 0), {})
         parameters, scales, input, split, *recurrent = [target + start for start in self._starts]
         input, depth = (input, product.depth) if product else (0, 0)
         arranger.launch(stream, arranger.grid, *stages, parameters, scales, input, depth)
@@ -69,4 +71,4 @@ class Preparation:
         written = dict(zip(self._forms, recurrent, strict=True))
         for form, pointer in written.items():
             form.write(stream, stages, scales, pointer)
-        return Ready(parameters, scales, input, split * self._splits, written)
+        return Ready(stages, parameters, scales, Weights(stages, input, split * self._splits), written)

@@ -69,8 +69,11 @@ class Layers:
         self._stack, self._steps, products = stack, steps, stack.products[:2]
         self.results_bytes = rows * products[0].pitch * DTYPES[stack.config.dtype].size
         # Of the first layer, and of the others.
+        self._methods = [each.method(rows) for each in products]
         self._preparations = [
-            stack.preparation(steps.form, each, each.splits(rows)) for each in products if not stack.own
+            stack.preparation(steps.form, None if method.division else each, method.splits)
+            for each, method in zip(products, self._methods, strict=True)
+            if not stack.own
         ]
         weights_bytes = max([each.size for each in self._preparations], default=0)
         # The input's parts are done with when the time loop starts in their place.
@@ -100,7 +103,7 @@ class Layers:
     ) -> None:
         """The input's product goes to `results`. `arrays` are the LAYER_FIELDS that follow the parameters."""
         room = Room(scratch, results, scratch + self._scales, scratch + self._rest)
-        scales = self._stack.products[index].run(stream, x, rows, ready.input, ready.split_input, room)
+        scales = self._stack.products[index].run(stream, self._methods[index > 0], x, rows, ready.input, room)
         self._steps.queue(stream, ready, (*batch, results, scales, ready.parameters, *arrays), scratch, room.parts)
 
 

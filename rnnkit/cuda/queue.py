@@ -17,7 +17,6 @@ from rnnkit.cuda import copies, device, dtypes
 from rnnkit.cuda.array import DeviceArray
 from rnnkit.cuda.copies import View
 from rnnkit.cuda.device import DEFAULT_STREAM, Device
-from rnnkit.cuda.driver import cu
 from rnnkit.cuda.dtypes import DTYPES
 
 ALIGNMENT = 16  # bytes: what vector loads and tensor cores ask of a pointer
@@ -72,17 +71,6 @@ class Queue:
         array, pointer = self.empty((size,), "uint8")
         self._held.append(array)
         return pointer
-
-    def zero(self, pointer: int, size: int) -> None:
-        if size:
-            cu.cuMemsetD8Async(pointer, 0, size, self.stream)
-
-    def fill(self, target: int, source: int, size: int) -> None:
-        """Copy `size` bytes, or write zeros if there is no source."""
-        if source and size:
-            cu.cuMemcpyDtoDAsync(target, source, size, self.stream)
-        else:
-            self.zero(target, size)
 
     def upload(self, array: Any) -> int:
         """Bytes, or a dense host array. This does not wait for the stream, and can be captured in a graph."""

@@ -8,7 +8,6 @@ from rnnkit.cuda import memory, parameters
 from rnnkit.cuda.device import DEFAULT_STREAM, Device
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.input_product import InputProduct
-from rnnkit.cuda.macros import input_gates
 from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.parameters import Addresses, Places
 from rnnkit.cuda.preparation import Arranger, Form, Preparation, Ready
@@ -25,7 +24,7 @@ class Steps(NamedTuple):
     # Takes the stream, the layer's weights, its LAYER_FIELDS, a workspace for cuBLAS, and the scratch.
     queue: Callable[[int, Ready, tuple[int, ...], int, int], None]
     scratch_bytes: int
-    form: Form
+    form: Form | None  # None if they read the parameters in place
 
 
 class TimeLoop(Protocol):
@@ -56,21 +55,15 @@ class Stack:
         self.device, self.network, self.config, self.loop = device, network, config, loop
         self.sequences, self.places = Sequences(device, config), Places(network)
         self.arranger = Arranger(device, network, self.places)
-        width = config.directions * input_gates(network) * config.hidden_size
-        self.products = [
-            InputProduct(
-                device, width, config.layer_input_size(layer), config.dtype, config.tf32, network.weights is None
-            )
-            for layer in range(config.num_layers)
-        ]
+        self.products = [InputProduct(device, network, layer) for layer in range(config.num_layers)]
         self.own = None if network.weights is None else self._upload()
-        self._preparations: dict[tuple[Form, InputProduct | None, bool], Preparation] = {}
+        self._preparations: dict[tuple[Form | None, InputProduct | None, bool], Preparation] = {}
 
-    def preparation(self, form: Form, product: InputProduct | None = None, splits: bool = False) -> Preparation:
+    def preparation(self, form: Form | None, product: InputProduct | None = None, splits: bool = False) -> Preparation:
         """For the weights of one call."""
         key = form, product, splits
         if key not in self._preparations:
-            self._preparations[key] = Preparation(self.arranger, [form], product, splits)
+            self._preparations[key] = Preparation(self.arranger, [form] if form else [], product, splits)
         return self._preparations[key]
 
     def _upload(self) -> OwnWeights:

@@ -40,10 +40,6 @@ def cuda_torch():
     return torch
 
 
-def served_dtypes(backend):
-    return [dtype for dtype in DTYPES if (backend, dtype) != ("fused", "float64")]
-
-
 def make(variant, backend, *sizes, **options):
     return variants.make(variant, *sizes, device="cuda", backend=backend, **options)
 

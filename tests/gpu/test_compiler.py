@@ -8,7 +8,10 @@ import rnnkit as rk
 from rnnkit.cuda import compiler, copies
 from rnnkit.cuda.cudnn.packing import SMALL_TABLE
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.fused.lanes import Group
 from rnnkit.cuda.padding import Variant
+from rnnkit.cuda.parameters import Shape
+from rnnkit.cuda.products import plain_tiles
 from tests.gpu.support import macros_of, needs_library
 from tests.processes import run_script
 from tests.variants import make
@@ -20,6 +23,12 @@ LAYERS = [
     macros_of(make("gru-reset-before-activations", device="cuda", dtype="bfloat16", reverse=True)),
     macros_of(make("rnn", activation=["relu", "tanh"], bidirectional=True)),
 ]
+
+
+def jobs(dtype, transposed):
+    return {"STORED": DTYPES[dtype].c_name, "MOST_JOBS": 6, "LEFT_TRANSPOSED": transposed}
+
+
 # Macros that reach every branch of each file. The fused kernel's are in test_planner.py.
 KERNELS = {
     "arrange.cu": [
@@ -32,17 +41,28 @@ KERNELS = {
     ]
     + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
     "differences.cu": [{"STORED": name, "MOST_JOBS": 64} for name in ("double", "bfloat16")],
-    "dot_products.cu": [{"STORED": "double"}, {"STORED": "bfloat16"}],
     "dropout.cu": [macros_of(make("gru", dtype="float64")), macros_of(make("rnn", device="cuda", dtype="float16"))],
     "fill_padding.cu": [{"STORED": name, "MAY_BE_PACKED": False} for name in ("double", "float16")],
     "fragments.cu": [macros_of(make("lstm-projected")), macros_of(make("gru", device="cuda", dtype="bfloat16"))],
     "gate_gradients.cu": LAYERS,
     "gates.cu": [*LAYERS, *(macros | {"RECORDS": True} for macros in LAYERS)],
+    "lane_gradients.cu": [macros | Group((Shape(1, 17, 17, 0),), 1, True, 2, 4).macros() for macros in LAYERS],
+    "lane_recurrence.cu": [
+        macros | {"RECORDS": True} | Group((Shape(1, 17, 17, 0),), 1, False, 1, 2).macros() for macros in LAYERS
+    ],
     "lengths.cu": [{"THREADS": 1024, "MAY_BE_PACKED": False}],
-    "split_product.cu": [{"MOST_JOBS": 6, "LEFT_TRANSPOSED": each, "GROUP_MMA": False} for each in (False, True)],
+    "split_product.cu": [jobs("float32", each) | {"GROUP_MMA": False} for each in (False, True)],
     "split_rows.cu": [{}],
     "split_weights.cu": [{"THREADS": 1024}],
-    "step.cu": [macros_of(make("lstm-peepholes")), macros_of(make("gru", device="cuda", dtype="float16"))],
+    "step.cu": [
+        LAYERS[0] | {"STAGE": 1} | plain_tiles("float64")[0].macros(),
+        LAYERS[1] | {"STAGE": 0} | plain_tiles("bfloat16")[1].macros(),
+        macros_of(make("lstm-peepholes")) | {"STAGE": 0, "TILE": 0},
+    ],
+    "tile_product.cu": [
+        jobs(dtype, left) | {"RIGHT_TRANSPOSED": right} | plain_tiles(dtype)[left].macros()
+        for dtype, left, right in [("float32", True, True), ("float16", False, True), ("float64", False, False)]
+    ],
     "sum_rows.cu": [{"SOURCE": a, "TARGET": b, "MOST_JOBS": 16} for a, b in [("float", "bfloat16"), ("double",) * 2]],
     "literal.cu": [{"CAPACITY": copies.LITERAL_BYTES}],
     "packing.cu": [{"WORD": word, "SMALL_TABLE": SMALL_TABLE} for word in (2, 16)],
@@ -78,7 +98,7 @@ def test_kernels_compile(file, architecture):
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_hoppers_large_product_compiles(transposed):
-    defines = {"MOST_JOBS": 6, "LEFT_TRANSPOSED": transposed, "GROUP_MMA": True}
+    defines = jobs("float32", transposed) | {"GROUP_MMA": True}
     assert compiler.cubin("split_product.cu", "sm_90a", defines).startswith(ELF)
 
 

@@ -8,19 +8,19 @@ import sys
 import numpy as np
 import pytest
 
-from rnnkit.cuda import compiler
-from rnnkit.cuda.fused import backend
+from rnnkit.cuda import compiler, products
+from rnnkit.cuda.fused import planner, step, teams
 from rnnkit.cuda.fused.layout import Limits, Team
 from tests.agreement import assert_matches_reference, assert_same_results
-from tests.gpu.support import assert_gradients_match, cuda_torch, make, moved, needs_gpu
-from tests.gpu.tiers import TEAMS, check_many_tiles, force
+from tests.gpu.support import DTYPES, assert_gradients_match, cuda_torch, make, moved, needs_gpu
+from tests.gpu.tiers import TEAMS, TIERS, check_many_tiles, force
 from tests.processes import ROOT, run_script
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
 
 pytestmark = needs_gpu
 
 
-@pytest.mark.parametrize("team", TEAMS, ids=str)
+@pytest.mark.parametrize("team", TIERS, ids=str)
 @pytest.mark.parametrize(
     ("variant", "dtype"),
     [*((each, "float32") for each in EQUATIONS), *zip(EQUATIONS, itertools.cycle(("float16", "bfloat16")))],
@@ -56,28 +56,40 @@ def test_hidden_sizes_at_every_batch_size_without_compiling_again(variant, hidde
     ("variant", "hidden", "dtype"), [("lstm", 64, "float16"), ("gru", 256, "bfloat16"), ("lstm", 640, "float32")]
 )
 def test_the_layouts_of_cards_without_clusters(multiprocessors, kilobytes, variant, hidden, dtype, monkeypatch):
-    def smaller(device, real=backend.limits_of):
+    def smaller(device, real=teams.limits_of):
         own = real(device)
         return Limits(min(multiprocessors, own.multiprocessors), min(kilobytes << 10, own.shared_bytes), hopper=False)
 
-    monkeypatch.setattr(backend, "limits_of", smaller)
+    monkeypatch.setattr(teams, "limits_of", smaller)
     net = make(variant, "fused", 24, hidden, dtype=dtype, bidirectional=True)
     for size in (1, 150):
         x = random_ragged(net, np.arange(size) % 5 + 2)
         assert_matches_reference(net, x, random_state(net, size))
         assert_gradients_match(net, x, random_state(net, size))
-        assert net.plan(x).kernel in ("block", "grid")
+        assert net.plan(x).kernel in ("lanes", "block", "grid")
 
 
-@pytest.mark.parametrize(
-    ("variant", "dtype"),
-    [("lstm-peepholes", "float32"), ("gru", "float32"), ("rnn", "float32"), ("lstm", "float16"), ("gru", "bfloat16")],
-)
-def test_a_single_step_of_few_sequences_has_its_own_kernel(variant, dtype):
-    net = make(variant, "fused", num_layers=3, dtype=dtype)
-    for size, name in [(1, "step"), (33, "step"), (2000, "block")]:
-        x, state = normal(1, size, 5), random_state(net, size)
-        assert net.plan(x).kernel == name
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("variant", "hidden"), [("lstm", 2), ("gru", 8), ("lstm-projected", 31), ("rnn", 61)])
+def test_narrow_layers_take_many_sequences_in_lanes(variant, hidden, dtype, monkeypatch):
+    monkeypatch.setattr(planner, "choose_layouts", lambda *given: ())
+    net = make(variant, "fused", 3, hidden, dtype=dtype, bidirectional=True)
+    for size in (1, 3000 // hidden):
+        x = random_ragged(net, (np.arange(size) + 9) % 10)
+        assert net.plan(x).kernel == "lanes"
+        assert_matches_reference(net, x, random_state(net, size))
+        assert_gradients_match(net, x, random_state(net, size))
+
+
+@pytest.mark.parametrize("tile", range(3), ids=["warps", "small", "large"])
+@pytest.mark.parametrize(("variant", "dtype"), [*zip((*EQUATIONS, "lstm-peepholes"), itertools.cycle(DTYPES))])
+def test_a_single_step_has_kernels_of_its_own(tile, variant, dtype, monkeypatch):
+    chosen = (None, *products.plain_tiles(dtype))[tile]
+    monkeypatch.setattr(step, "_quickest", lambda *given: (1.0, chosen))
+    net = make(variant, "fused", 301, 37, num_layers=2, dtype=dtype)
+    for size in (1, 70):
+        x, state = normal(1, size, 301), random_state(net, size)
+        assert net.plan(x).kernel == "step"
         assert_matches_reference(net, x)
         assert_matches_reference(net, x, state, None, random_resets(1, size), variant.startswith("lstm"))
         assert_matches_reference(net.to(batch_first=True), x.swapaxes(0, 1), state)
@@ -112,10 +124,12 @@ def test_calls_on_several_streams_beside_work_that_fills_the_gpu(team, monkeypat
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-@pytest.mark.parametrize("tier", ["block", "cluster", "grid"])
+@pytest.mark.parametrize("tier", ["lanes", "block", "cluster", "grid"])
 def test_the_sanitizers_find_nothing(tool, tier):
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
-    command += ["--kernel-name=kns=recurrence"] if tool == "racecheck" else []
+    command += (
+        [f"--kernel-name=kns={name}" for name in ("recurrence", "tile_product", "step")] if tool == "racecheck" else []
+    )
     command += [sys.executable, "-m", "tests.gpu.tiers", tier]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout[:4000] + done.stderr[:4000]
@@ -131,15 +145,14 @@ def test_a_new_process_finds_the_kernels_on_disk(tmp_path):
 
 def test_what_it_cannot_serve_is_named_and_goes_to_another_backend():
     x = normal(2, 3, 5)
-    with pytest.raises(ValueError, match="'fused' has no float64"):
-        make("lstm", "fused", dtype="float64")(x)
+    with pytest.raises(ValueError, match="'fused' cannot hold .* of hidden size 300 on this GPU's chip in float64"):
+        make("lstm", "fused", 5, 300, dtype="float64")(x)
     with pytest.raises(ValueError, match="'fused' cannot hold the recurrent weights of hidden size 4096"):
         make("rnn", "fused", 5, 4096)(x)
     for net, name in [
         (make("lstm", "auto"), "fused"),
-        (make("lstm", "auto", dtype="float64"), "cudnn"),
-        (make("lstm", "auto", dtype="float64", bidirectional=True), "blas"),
-        (make("lstm-peepholes", "auto", dtype="float64"), "blas"),
+        (make("lstm", "auto", dtype="float64"), "fused"),
+        (make("lstm-peepholes", "auto", 5, 300, dtype="float64"), "blas"),
         (make("rnn-clipped", "auto", 5, 4096), "blas"),
     ]:
         assert net.plan(x).backend == name

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import rnnkit as rk
-from rnnkit.cuda.fused import planner
+from rnnkit.cuda.fused import lanes, planner
 from tests.agreement import FLOORS
 from tests.derivatives import assert_matches_differences, assert_same_gradients, cotangents, flat, gradients_of, pull
 from tests.gpu.support import BACKENDS, SERVED, assert_gradients_match, make, moved, needs_gpu, stacked
-from tests.gpu.tiers import TEAMS, check_gradients_of_many_tiles
+from tests.gpu.tiers import TIERS, check_gradients_of_many_tiles
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
 
 pytestmark = needs_gpu
@@ -43,7 +43,7 @@ def test_lower_precisions(backend, variant, options):
     assert_gradients_match(net, normal(6, 5, 5), random_state(net, 5), LENGTHS)
 
 
-@pytest.mark.parametrize("team", TEAMS, ids=str)
+@pytest.mark.parametrize("team", TIERS, ids=str)
 @pytest.mark.parametrize(
     ("variant", "dtype"),
     [*((each, "float32") for each in EQUATIONS), ("lstm-peepholes", "float16"), ("gru-paddle", "bfloat16")],
@@ -65,6 +65,7 @@ def test_hidden_sizes_at_several_batch_sizes(variant, hidden, dtype):
 def test_weights_that_fit_on_chip_going_forwards_only(monkeypatch):
     choose = planner.choose_layouts
     monkeypatch.setattr(planner, "choose_layouts", lambda *given: () if given[-1] else choose(*given))
+    monkeypatch.setattr(lanes, "choose_group", lambda *given: None)
     net = stacked("gru", "fused")
     assert_gradients_match(net, random_ragged(net, LENGTHS), random_state(net, 5))
 
@@ -86,19 +87,6 @@ def test_lengths_and_resets_on_the_device(backend):
     assert_gradients_match(net, *moved(arguments, "rnnkit"), True)
     dx = gradients_of(net, *moved((*arguments[:2], np.array([3, -1, 5, 7, 4])), "rnnkit"))["x"]
     assert np.isnan(dx).all(axis=(0, 2)).tolist() == np.isnan(dx).any(axis=(0, 2)).tolist() == [0, 1, 0, 1, 0]
-
-
-@pytest.mark.parametrize(("rows", "width"), [((3, 100), 300), ((9, 1000), 7)])
-@pytest.mark.parametrize("as_on_ampere", [False, True])
-def test_sizes_beyond_one_tile_of_the_large_products(rows, width, as_on_ampere, monkeypatch):
-    if as_on_ampere:
-        monkeypatch.setattr("rnnkit.cuda.training.multipliers.has_group_mma", lambda device: False)
-    assert_gradients_match(make("gru", "blas", width, 50, bidirectional=True), normal(*rows, width))
-
-
-def test_large_products_take_tf32_if_they_may(monkeypatch):
-    monkeypatch.setattr("rnnkit.cuda.training.products._LEAST_TF32_WORK", 0)
-    assert_gradients_match(stacked("gru", "fused", tf32=True), normal(6, 30, 5))
 
 
 @own_backends

@@ -17,7 +17,7 @@ from tests.agreement import (
     named,
     parts,
 )
-from tests.gpu.support import BACKENDS, LIBRARIES, SERVED, cuda_torch, make, moved, needs_gpu, served_dtypes
+from tests.gpu.support import BACKENDS, DTYPES, LIBRARIES, SERVED, cuda_torch, make, moved, needs_gpu
 from tests.variants import STANDARD_VARIANTS, normal, random_ragged, random_state
 
 pytestmark = needs_gpu
@@ -28,7 +28,7 @@ UNSORTED = [3, 7, 0, 5, 1, 7, 2]  # the sort is not its own inverse
 
 @pytest.mark.parametrize(
     ("backend", "variant", "dtype"),
-    [(name, variant, dtype) for name in SERVED for variant in SERVED[name] for dtype in served_dtypes(name)],
+    [(name, variant, dtype) for name in SERVED for variant in SERVED[name] for dtype in DTYPES],
 )
 def test_every_variant_and_dtype(backend, variant, dtype):
     # Each direction is another kernel to compile, so the lone ones are tried in one dtype only.
@@ -44,7 +44,7 @@ def test_random_layers_and_batches(backend, seed):
     random = np.random.default_rng(seed)
     direction = [{}, {"reverse": True}, {"bidirectional": True}][random.integers(3)]
     sizes = (random.integers(1, 70), random.choice([4, 33, 64, 128, 200, 256]), random.integers(1, 5))
-    options = {"dtype": random.choice(served_dtypes(backend)), "batch_first": bool(random.integers(2))}
+    options = {"dtype": random.choice(DTYPES), "batch_first": bool(random.integers(2))}
     net = make(random.choice(SERVED[backend]), backend, *sizes[:2], num_layers=sizes[2], **options, **direction)
     steps, size = random.integers(1, 20), random.choice([1, 2, 5, 16, 37])
     x = normal(*((size, steps) if options["batch_first"] else (steps, size)), sizes[0])
@@ -75,7 +75,7 @@ def test_results_come_in_the_callers_library(backend, library):
             assert array.device == state[0].device
 
 
-@pytest.mark.parametrize("backend", [name for name in BACKENDS if "float64" in served_dtypes(name)])
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("variant", STANDARD_VARIANTS)
 def test_agrees_with_torch(backend, variant):
     torch = cuda_torch()

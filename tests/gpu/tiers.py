@@ -1,13 +1,14 @@
 """Forces the fused kernel's tiers. As a program, for compute-sanitizer: python -m tests.gpu.tiers TIER"""
 
 import sys
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import rnnkit as rk
 from rnnkit.cuda import device
-from rnnkit.cuda.fused import backend, planner
+from rnnkit.cuda.fused import lanes, planner, teams
 from rnnkit.cuda.fused.layout import Team
 from rnnkit.cuda.fused.tiling import lay_out
 from tests import variants
@@ -25,13 +26,28 @@ TEAMS = [
 ]
 
 
+class Lanes(NamedTuple):
+    shares: int
+    ahead: int
+    tier: str = "lanes"
+
+
+TIERS = [Lanes(1, 4), Lanes(4, 2), *TEAMS]
+
+
 def can_run(team):
-    limits = backend.limits_of(device.get())
+    if team.tier == "lanes":
+        return True
+    limits = teams.limits_of(device.get())
     return team.blocks <= limits.multiprocessors and (limits.hopper or team.tier != "cluster")
 
 
 def force(monkeypatch, team, most_teams=None):
-    """New layers have only this kind of team, and perhaps fewer of them than fit."""
+    """New layers have only this one of the TIERS, and perhaps fewer teams than fit."""
+    if team.tier == "lanes":
+        monkeypatch.setattr(lanes, "choose_group", lambda *given: lanes.Group(*given, team.shares, team.ahead))
+        monkeypatch.setattr(planner, "choose_layouts", lambda *given: ())
+        return
     if not can_run(team):
         pytest.skip("needs a larger GPU, or one with clusters")
 
@@ -43,7 +59,7 @@ def force(monkeypatch, team, most_teams=None):
 
     monkeypatch.setattr(planner, "choose_layouts", only)
     monkeypatch.setattr(planner, "divide", among_few)
-    monkeypatch.setattr(backend, "_shared_kernels", backend._shared_kernels.__wrapped__)
+    monkeypatch.setattr(lanes, "choose_group", lambda *given: None)
 
 
 def check_many_tiles(monkeypatch, team, variant, dtype):
@@ -73,10 +89,11 @@ def check_gradients_of_many_tiles(monkeypatch, team, variant, dtype):
 if __name__ == "__main__":
     stepped = variants.make("lstm", 5, 37, num_layers=2, device="cuda", backend="fused")
     assert_matches_reference(stepped, normal(1, 3, 5), random_state(stepped, 3))
-    for team in TEAMS:
+    assert_matches_reference(stepped, normal(1, 700, 5), random_state(stepped, 700))
+    for index, team in enumerate(TIERS):
         if team.tier == sys.argv[1] and can_run(team):
             with pytest.MonkeyPatch.context() as monkeypatch:
-                variant, dtype = [("lstm", "float32"), ("gru-paddle", "float16")][team.slots - 1]
+                variant, dtype = [("lstm", "float32"), ("gru-paddle", "float16")][index % 2]
                 check_many_tiles(monkeypatch, team, variant, dtype)
             with pytest.MonkeyPatch.context() as monkeypatch:
                 check_gradients_of_many_tiles(monkeypatch, team, variant, dtype)

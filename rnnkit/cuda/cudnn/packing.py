@@ -58,10 +58,12 @@ def prefill(
     """Write what cuDNN will not: the padding of `rows`, and the `states` of empty sequences, which are as `given`."""
     item_size = DTYPES[config.dtype].size
     if sum([segment.rows for segment in segments]) < batch.rows:
-        queue.zero(rows, batch.rows * width * item_size)
+        copies.fill(queue.stream, rows, 0, batch.rows * width * item_size)
     if not segments or segments[0].shape.size < batch.size:
         for source, target, units in zip(given, states, config.state_widths, strict=False):
-            queue.fill(target, source, config.num_layers * config.directions * batch.size * units * item_size)
+            copies.fill(
+                queue.stream, target, source, config.num_layers * config.directions * batch.size * units * item_size
+            )
 
 
 class Kernels(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rnnkit._native.packing import Packer
 from rnnkit.arrays import Array
 from rnnkit.call import Call
-from rnnkit.cuda import memory, parameters
+from rnnkit.cuda import copies, memory, parameters
 from rnnkit.cuda.backend import Pointers
 from rnnkit.cuda.cudnn import packing
 from rnnkit.cuda.cudnn.cache import CudnnRNNCache
@@ -88,16 +88,16 @@ class CudnnTape:
         packing.prefill(queue, config, self._batch, self._segments, config.input_size, dx, (dh, dc), (dh0, dc0))
         between = queue.scratch(column_bytes * config.output_size) if self._drops or not dy else 0
         if not dy:
-            queue.zero(dy := between, column_bytes * config.output_size)
+            copies.fill(queue.stream, dy := between, 0, column_bytes * config.output_size)
         if targets and not self._groups:
             for target, size in zip(targets, parameters.sizes(self._network), strict=False):
-                queue.zero(target, size)
+                copies.fill(queue.stream, target, 0, size)
         for group in reversed(self._groups):
 
             def backward(stream: int, space: int, _: int, *arrays: int, group: _Group = group) -> None:
                 entry, (*packed, reserve) = group.entry, group.packed
                 # cuDNN overwrites the reserve, which another call of `backward` needs again.
-                queue.fill(copy := queue.scratch(entry.reserve_size), reserve, entry.reserve_size)
+                copies.fill(queue.stream, copy := queue.scratch(entry.reserve_size), reserve, entry.reserve_size)
                 found = queue.scratch(group.space.size) if targets else 0
                 entry.backward(stream, space, queue.scratch(entry.workspace_size), copy, packed, arrays, found)
                 if targets:

@@ -2,7 +2,8 @@
 
 import functools
 
-from rnnkit.cuda.fused.layout import COLUMNS, LANES, TILE, Layout, Team, Tiling, ceil
+from rnnkit.cuda.fused.layout import COLUMNS, LANES, TILE, Layout, Team, Tiling
+from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Shape
 
 

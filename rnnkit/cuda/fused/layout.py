@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Shape
 
 Tier = Literal["block", "cluster", "grid"]
@@ -111,7 +112,3 @@ class Layout(NamedTuple):
             "SLOTS": self.team.slots,
             "SHARED_BYTES": self.shared_bytes,
         }
-
-
-def ceil(count: int, divisor: int) -> int:
-    return -(-count // divisor)

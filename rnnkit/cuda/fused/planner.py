@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rnnkit.cuda.fused import backward, costs
-from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, Layout, Limits, Team, Tier, ceil
+from rnnkit.cuda.fused.layout import COLUMNS, REGISTERS, Layout, Limits, Team, Tier
 from rnnkit.cuda.fused.tiling import lay_out
+from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Shape
 
 _LARGEST_CLUSTER = 16

@@ -1,7 +1,8 @@
 """Fits a layer's recurrent weights into a team's registers and shared memory."""
 
 from rnnkit.cuda.fused import backward, costs
-from rnnkit.cuda.fused.layout import COLUMNS, MOST_REGISTERS, TILE, Layout, Limits, Team, Tiling, ceil
+from rnnkit.cuda.fused.layout import COLUMNS, MOST_REGISTERS, TILE, Layout, Limits, Team, Tiling
+from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Shape
 
 _FRAGMENT_REGISTERS = 4

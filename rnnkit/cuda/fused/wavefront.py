@@ -8,9 +8,8 @@ from rnnkit.batch import Batch
 from rnnkit.cuda import memory
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.dtypes import DTYPES
-from rnnkit.cuda.fused import costs
-from rnnkit.cuda.fused.kernels import Kernels
-from rnnkit.cuda.fused.layout import ceil
+from rnnkit.cuda.fused.tiers import Tiers
+from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.program import Layers, Program, States
 from rnnkit.cuda.sequences import DeviceBatch
@@ -25,12 +24,12 @@ _NEW_STREAM = 25  # microseconds
 _LEAST_GAIN = 1.15
 
 
-def piece_steps(config: Config, batch: Batch, kernels: Kernels) -> int:
+def piece_steps(config: Config, batch: Batch, tiers: Tiers) -> int:
     """The steps in a piece, or 0 if the layers should run one after another."""
     layers, in_order = config.num_layers, batch.all_equal and (batch.layout == "time_major" or batch.size == 1)
     if layers == 1 or config.directions > 1 or config.reverse or not in_order or batch.steps <= _STEP_MULTIPLE:
         return 0
-    alone, together = (kernels.choose(batch, count)[1].cycles / costs.CYCLES_PER_MICROSECOND for count in (1, layers))
+    alone, together = tiers.step_microseconds(batch), tiers.step_microseconds(batch, layers)
 
     def microseconds(steps: int) -> float:
         pieces, each = ceil(batch.steps, steps), steps * together + _ON_DEVICE

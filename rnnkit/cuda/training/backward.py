@@ -18,6 +18,7 @@ class _Span(NamedTuple):
     """Some of the steps, whose rows lie together."""
 
     first_row: int
+    rows: int
     length: int
     steps: Steps
     plans: list[Plan]
@@ -35,7 +36,8 @@ class LayersBack:
             half = batch.steps // 2
             parts = [(half * batch.size, batch._replace(steps=batch.steps - half)), (0, batch._replace(steps=half))]
         self._spans = [
-            _Span(first, part.steps, stack.loop.steps_back(part), products.plans(part.rows)) for first, part in parts
+            _Span(first, part.rows, part.steps, stack.loop.steps_back(part), products.plans(part.rows))
+            for first, part in parts
         ]
         rows, steps = parts[0][1].rows, self._spans[0].steps  # the other is no larger, and has the same form
 
@@ -62,7 +64,7 @@ class LayersBack:
         own_targets = stack.places.of_layer(index, targets) if targets else []
         deltas, rest = scratch + self._deltas, scratch + self._rest
         self._table.fill_padding(stream, batch, deltas, 0, products.delta_pitch, 0)
-        for adds, (first_row, length, steps, plans) in enumerate(self._spans):
+        for adds, (first_row, rows, length, steps, plans) in enumerate(self._spans):
             arrays, part = (*track, dx, dy, dcells), batch
             if len(self._spans) > 1:
                 arrays = self._from_row(index, first_row, arrays)
@@ -72,9 +74,8 @@ class LayersBack:
             ready = self._preparation.run(stream, stages, rest)
             layer = (*part, sums, 0, ready.parameters, dh, dc, dh0, dc0, own_dy, own_dcells, kept, deltas)
             steps.queue(stream, ready, layer, scratch, rest + self._loop_scratch)
-            products.run(
-                stream, scratch, rest, plans[index > 0], deltas, x, kept, stages, own_dx, own_targets, adds > 0
-            )
+            plan = plans[index > 0]
+            products.run(stream, scratch, rest, plan, rows, deltas, x, kept, stages, own_dx, own_targets, adds > 0)
             dh, dc = dh0, dc0
 
     def _from_row(self, index: int, row: int, arrays: tuple[int, ...]) -> tuple[int, ...]:

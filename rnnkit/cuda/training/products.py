@@ -8,12 +8,12 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.macros import arithmetic_dtype, input_gates
 from rnnkit.cuda.parameters import CONSTANTS, FIELD_COUNT, FIRST_BIAS, INPUT, RECURRENT
-from rnnkit.cuda.training.multipliers import CublasMultiplier, Multiplier, Product, SplitMultiplier
+from rnnkit.cuda.products import Sizes, rounded_up
+from rnnkit.cuda.training.multipliers import Choice, Multiplier
 from rnnkit.cuda.training.sums import RowSums
 from rnnkit.network import Network
 
 _SHARE_ROWS, _MOST_SHARES = 64, 128  # the deltas' columns are summed in shares of their rows first
-_LEAST_TF32_WORK = 5 * 10**8  # multiplications; with fewer, one launch of split products is done before cuBLAS's are
 
 
 class _Piece(NamedTuple):
@@ -28,14 +28,12 @@ class _Piece(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """For one layer and number of rows."""
+    """For one layer and up to some number of rows."""
 
-    rows: int
     input_size: int
-    of_input: Product
-    of_weights: Product
-    by_gates: Multiplier
-    by_rows: Multiplier
+    weight_shapes: tuple[tuple[int, int], ...]
+    of_input: Choice
+    of_weights: Choice
     shares: int
     parts_at: int  # in the scratch: the weights' partial results, which follow the input's
     shares_at: int
@@ -53,37 +51,28 @@ class LargeProducts:
         self._last_input = INPUT + (config.directions - 1) * len(network.layout) * FIELD_COUNT
         self._matrices, self._vectors = _pieces(network, columns)
         self._widths = [config.layer_input_size(layer) for layer in range(min(config.num_layers, 2))]
-        self._of_weights = [
-            Product(tuple((piece.rows, piece.width or width) for piece in self._matrices), 1) for width in self._widths
-        ]
-        splits = config.dtype == "float32" and device.capability >= 80
-        kinds = [SplitMultiplier] * splits + [CublasMultiplier] * (config.tf32 or not splits)
-        self._multipliers = [
-            [kind(device, config, columns.delta_width, each) for each in (False, True)] for kind in kinds
-        ]
+        self._by_gates, self._by_rows = (
+            Multiplier(device, config, columns.delta_width, each) for each in (False, True)
+        )
+        self._plans: dict[int, list[Plan]] = {}
         self._share_sums, self._final_sums = RowSums(device, config.dtype, real), RowSums(device, real, config.dtype)
 
     def plans(self, rows: int) -> list[Plan]:
         """That of the first layer, and that of any others."""
+        rows = rounded_up(rows)
+        if rows not in self._plans:
+            self._plans[rows] = [self._plan(rows, width) for width in self._widths]
+        return self._plans[rows]
+
+    def _plan(self, rows: int, width: int) -> Plan:
         # Few rows of the sums' own dtype need no launch for their shares.
-        shares = (
-            0
-            if rows <= _SHARE_ROWS and self._item_size == self._real_size
-            else min(-(-rows // _SHARE_ROWS), _MOST_SHARES)
-        )
-        plans = []
-        for width, of_weights in zip(self._widths, self._of_weights, strict=True):
-            of_input = Product(((rows, width),), self._directions)
-            by_gates, by_rows = self._multipliers[
-                0 if rows * self._gates * max(width, self.kept_pitch) < _LEAST_TF32_WORK else -1
-            ]
-            starts = memory.lay_out(
-                by_gates.scratch_bytes(of_input, self._gates),
-                by_rows.scratch_bytes(of_weights, rows),
-                shares * self.delta_pitch * self._real_size,
-            )
-            plans.append(Plan(rows, width, of_input, of_weights, by_gates, by_rows, shares, *starts[1:]))
-        return plans
+        few = rows <= _SHARE_ROWS and self._item_size == self._real_size
+        shares = 0 if few else min(-(-rows // _SHARE_ROWS), _MOST_SHARES)
+        shapes = tuple((piece.rows, piece.width or width) for piece in self._matrices)
+        of_input = self._by_gates.choose(Sizes(((rows, width),), self._gates, self._directions))
+        of_weights = self._by_rows.choose(Sizes(shapes, rows))
+        sizes = (of_input.scratch_bytes, of_weights.scratch_bytes, shares * self.delta_pitch * self._real_size)
+        return Plan(width, shapes, of_input, of_weights, shares, *memory.lay_out(*sizes)[1:])
 
     def run(
         self,
@@ -91,6 +80,7 @@ class LargeProducts:
         workspace: int,
         scratch: int,
         plan: Plan,
+        rows: int,
         deltas: int,
         x: int,
         kept: int,
@@ -103,17 +93,19 @@ class LargeProducts:
 
         With `adds`, the targets already hold the gradients from other rows.
         """
-        rows, input_size, of_input, of_weights, by_gates, by_rows, shares, parts_at, shares_at, _ = plan
+        input_size, shapes, of_input, of_weights, shares, parts_at, shares_at, _ = plan
         size, pitch, sums = self._item_size, self.delta_pitch, []
         if dx:
             operands = [(deltas, weights[INPUT], weights[self._last_input], input_size, dx)]
-            sums += by_gates.run(stream, workspace, scratch, of_input, self._gates, operands)
+            sizes = Sizes(((rows, input_size),), self._gates, self._directions)
+            sums += self._by_gates.run(stream, workspace, scratch, of_input, sizes, operands)
         if targets:
             operands = []
             for field, first, _, column, operand, width in self._matrices:
                 right, right_pitch = (kept + operand * size, self.kept_pitch) if width else (x, input_size)
                 operands.append((deltas + column * size, right, 0, right_pitch, targets[field] + first * width * size))
-            sums += by_rows.run(stream, workspace, scratch + parts_at, of_weights, rows, operands, adds)
+            sizes = Sizes(shapes, rows)
+            sums += self._by_rows.run(stream, workspace, scratch + parts_at, of_weights, sizes, operands, adds)
         if targets and self._vectors:
             if shares:
                 self._share_sums.run(stream, [(deltas, scratch + shares_at, pitch, rows, pitch, False)], shares)

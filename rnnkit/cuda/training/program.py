@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rnnkit.arrays import Array
 from rnnkit.batch import Batch
-from rnnkit.cuda import memory, parameters
+from rnnkit.cuda import copies, memory, parameters
 from rnnkit.cuda.backend import Pointers
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.parameters import Addresses
@@ -70,9 +70,9 @@ class TrainingProgram:
         array, tape = queue.empty((self._tape_bytes,), "uint8")
         scratch, last = queue.scratch(self._layers.scratch_bytes), stack.config.num_layers - 1
         if resets:
-            queue.fill(tape + self._resets, resets, self._rows)
+            copies.fill(queue.stream, tape + self._resets, resets, self._rows)
         batch = self._table.write(stream, tape, lengths, resets and tape + self._resets, y, cells)
-        queue.fill(self._track(tape, 0)[0], x, self._x_bytes)
+        copies.fill(queue.stream, self._track(tape, 0)[0], x, self._x_bytes)
         for index, product in enumerate(stack.products):
             x, sums, kept = self._track(tape, index)
             self._table.fill_padding(stream, batch, x, kept, product.depth, self._kept_width)

@@ -4,6 +4,7 @@ import math
 
 from rnnkit.arrays import Array
 from rnnkit.call import Call
+from rnnkit.cuda import copies
 from rnnkit.cuda.backend import Pointers, Tape
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.queue import Queue
@@ -34,7 +35,7 @@ class CudaRecording:
             if tape is None:
                 sources = [h, c][: len(state)] + [0] * len(parameters)
                 for array, target, source in zip(state + parameters, state_pointers + targets, sources, strict=True):
-                    queue.fill(target, source, math.prod(array.shape) * DTYPES[dtype].size)
+                    copies.fill(queue.stream, target, source, math.prod(array.shape) * DTYPES[dtype].size)
             else:
                 h0, c0, *_ = *state_pointers, 0
                 gradients = Pointers(dx_pointer, h0, c0, 0, y, h, c, cells)
