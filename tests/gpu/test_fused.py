@@ -145,7 +145,7 @@ def test_a_new_process_finds_the_kernels_on_disk(tmp_path):
 
 def test_what_it_cannot_serve_is_named_and_goes_to_another_backend():
     x = normal(2, 3, 5)
-    with pytest.raises(ValueError, match="'fused' cannot hold .* of hidden size 300 on this GPU's chip in float64"):
+    with pytest.raises(ValueError, match=r"'fused' cannot hold .* of hidden size 300 on this GPU's chip in float64"):
         make("lstm", "fused", 5, 300, dtype="float64")(x)
     with pytest.raises(ValueError, match="'fused' cannot hold the recurrent weights of hidden size 4096"):
         make("rnn", "fused", 5, 4096)(x)
