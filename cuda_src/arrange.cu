@@ -7,8 +7,8 @@ struct Arguments {
   LayerWeights weights;
   real* parameters;       // as in Layer
   float* unit_scales;     // [DIRECTIONS, STAGES, HIDDEN]: what each unit's recurrent weights are divided by to be split
-  Stored* input_weights;  // [DIRECTIONS, STAGES, HIDDEN, gates, input_size], or null to leave them
-  int input_size;
+  Stored* input_weights;  // [DIRECTIONS, STAGES, HIDDEN, gates, input_pitch], or null to leave them
+  int input_size, input_pitch;  // zeros lie between
 };
 
 template <int INDEX>
@@ -25,12 +25,13 @@ RK_INLINE void arrange_unit(const Arguments& a, int direction, int unit) {
   }
 
   if (a.input_weights)
-    for (int column = threadIdx.x; column < a.input_size; column += THREADS) {
+    for (int column = threadIdx.x; column < a.input_pitch; column += THREADS) {
       Stored loaded[MAX_GATES];
       for (int gate = 0; gate < Stage::INPUTS; gate++)
-        loaded[gate] = own.input[(int64)(gate * HIDDEN + unit) * a.input_size + column];
+        loaded[gate] =
+            column < a.input_size ? own.input[(int64)(gate * HIDDEN + unit) * a.input_size + column] : Stored(0.f);
       for (int gate = 0; gate < Stage::INPUTS; gate++)
-        a.input_weights[(int64)(Stage::first_input(direction) + unit * Stage::INPUTS + gate) * a.input_size + column] =
+        a.input_weights[(int64)(Stage::first_input(direction) + unit * Stage::INPUTS + gate) * a.input_pitch + column] =
             loaded[gate];
     }
 

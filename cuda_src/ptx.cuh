@@ -71,6 +71,13 @@ RK_INLINE void compute_now(double& x) { asm volatile("" : "+d"(x)); }
 RK_INLINE void compute_now(unsigned& x) { asm volatile("" : "+r"(x)); }
 RK_INLINE void compute_now(unsigned*& x) { asm volatile("" : "+l"(x)); }
 
+// A row's address in one instruction. The compiler's own way takes several, or two registers throughout a loop.
+template <typename Element>
+RK_INLINE const Element* row_at(const Element* first, unsigned row, unsigned pitch_bytes) {
+  asm volatile("mad.wide.u32 %0, %1, %2, %0;" : "+l"(first) : "r"(row), "r"(pitch_bytes));
+  return first;
+}
+
 RK_INLINE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 // Words that pass between running blocks, through L2. Each word is atomic; nothing else is ordered.

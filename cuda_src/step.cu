@@ -1,5 +1,6 @@
 // A stage of a forward layer's single step (rnnkit/cuda/fused/step.py). The weights are read where they lie, and both
-// products and the cell are one launch. Macros: layer.cuh's; STAGE; tile_sums.cuh's and RESIDENT, or TILE as 0.
+// products and the cell are one launch. Macros: layer.cuh's; STAGE; tile_sums.cuh's and RESIDENT, or else TILE
+// as 0 and the WARPS of a block. With no WARPS either, cuBLAS has made the products.
 #include "weights.cuh"
 #if TILE
 #include "tile_sums.cuh"
@@ -9,12 +10,15 @@ typedef Stage<STAGE> Own;
 constexpr int GATES = Own::GATES, UNITS = Own::UNITS;
 
 struct Arguments {
-  Layer layer;      // without inputs and parameters
-  const Stored* x;  // [batch, input_size]
-  Stored* output;   // [batch, HIDDEN]: what the first of two stages leaves for the second
-  real *h, *carry;  // likewise
+  Layer layer;                     // without inputs and parameters
+  const Stored* x;                 // [batch, input_size]
+  Stored* output;                  // [batch, HIDDEN]: what the first of two stages leaves for the second
+  real *h, *carry;                 // likewise
+  const Stored* input_products;    // [batch, GATES * UNITS], with rows padded to 8: cuBLAS's
+  const real* recurrent_products;  // likewise
   LayerWeights weights;
   int input_size;
+  int unit_warps;  // 1 or WARPS
 
   RK_INLINE const StageWeights& own() const { return weights[0][STAGE]; }
   RK_INLINE const Stored* operand() const { return Own::FIRST ? layer.h0 : output; }  // null means zeros
@@ -86,30 +90,67 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT) step(const 
   }
 }
 
-#else
+#elif WARPS
 
-// This lane's share of each gate's product.
-RK_INLINE void multiply(const Stored* x, const Stored* weights, int depth, int unit, real (&sums)[GATES]) {
-#pragma unroll 4
-  for (int i = threadIdx.x % 32; i < depth; i += 32)
-    for (int gate = 0; gate < GATES; gate++)
-      sums[gate] += (real)x[(int64)blockIdx.y * depth + i] * (real)weights[(int64)(gate * UNITS + unit) * depth + i];
+// This thread's share of each gate's product. All of a round's loads are under way before the first is used.
+RK_INLINE void multiply(const Stored* x, const Stored* weights, int depth, int unit, int threads, real (&sums)[GATES]) {
+  constexpr int ROUND = 4;
+  x += (int64)blockIdx.y * depth, weights += (int64)unit * depth;
+#pragma unroll 1
+  for (int first = threadIdx.x & (threads - 1); first < depth; first += ROUND * threads) {
+    Stored operands[ROUND], loaded[ROUND][GATES];
+#pragma unroll
+    for (int i = 0; i < ROUND; i++) {
+      const int at = min(first + i * threads, depth - 1);
+      operands[i] = x[at];
+      for (int gate = 0; gate < GATES; gate++) loaded[i][gate] = weights[(int64)gate * UNITS * depth + at];
+    }
+#pragma unroll
+    for (int i = 0; i < ROUND; i++)
+      for (int gate = 0; gate < GATES; gate++)
+        sums[gate] += first + i * threads < depth ? (real)operands[i] * (real)loaded[i][gate] : 0;
+  }
 }
 
-// For so few sequences that each weight is used about once: a warp for each unit, and blockIdx.y is the sequence.
-extern "C" __global__ void step(const __grid_constant__ Arguments a) {
-  const int unit = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+// For so few sequences that each weight is used about once: a warp or a block for each unit. blockIdx.y is the
+// sequence.
+extern "C" __global__ void __launch_bounds__(32 * WARPS) step(const __grid_constant__ Arguments a) {
+  const int warp = threadIdx.x / 32, threads = 32 * a.unit_warps;
+  const int unit = a.unit_warps == 1 ? blockIdx.x * WARPS + warp : blockIdx.x;
   if (unit >= UNITS) return;
   Cell cell(a, blockIdx.y, unit);
-  real input[GATES] = {}, recurrent[GATES] = {};
-  if (Own::INPUTS) multiply(a.x, a.own().input, a.input_size, unit, input);
-  if (a.operand()) multiply(a.operand(), a.own().recurrent, Own::DEPTH, unit, recurrent);
+  real sums[2][GATES] = {};  // of the input, and recurrent
+  if (Own::INPUTS) multiply(a.x, a.own().input, a.input_size, unit, threads, sums[0]);
+  if (a.operand()) multiply(a.operand(), a.own().recurrent, Own::DEPTH, unit, threads, sums[1]);
+  const auto each_sum = [&](auto act) {
+#pragma unroll
+    for (int i = 0; i < 2 * GATES; i++) act(i, sums[i / GATES][i % GATES]);
+  };
   for (int other = 1; other < 32; other *= 2)
-    for (int gate = 0; gate < GATES; gate++) {
-      input[gate] += __shfl_xor_sync(~0u, input[gate], other);
-      recurrent[gate] += __shfl_xor_sync(~0u, recurrent[gate], other);
-    }
-  if (threadIdx.x % 32 == 0) cell.apply(input, recurrent);
+    each_sum([&](int, real& sum) { sum += __shfl_xor_sync(~0u, sum, other); });
+  if (a.unit_warps > 1) {
+    __shared__ real shares[WARPS][2 * GATES];
+    if (threadIdx.x % 32 == 0) each_sum([&](int i, real& sum) { shares[warp][i] = sum; });
+    __syncthreads();
+    for (int other = 1; other < WARPS; other++) each_sum([&](int i, real& sum) { sum += shares[other][i]; });
+  }
+  if ((threadIdx.x & (threads - 1)) == 0) cell.apply(sums[0], sums[1]);
+}
+
+#else
+
+// A thread for each unit of each sequence.
+extern "C" __global__ void step(const __grid_constant__ Arguments a) {
+  const int64 thread = (int64)blockIdx.x * blockDim.x + threadIdx.x, sequence = thread / UNITS;
+  if (sequence >= a.layer.batch.size) return;
+  const int unit = thread % UNITS;
+  const int64 first = sequence * ((GATES * UNITS + 7) / 8 * 8) + unit;
+  real input[GATES] = {}, recurrent[GATES] = {};
+  for (int gate = 0; gate < GATES; gate++) {
+    if (Own::INPUTS) input[gate] = (real)a.input_products[first + gate * UNITS];
+    if (a.operand()) recurrent[gate] = a.recurrent_products[first + gate * UNITS];
+  }
+  Cell(a, sequence, unit).apply(input, recurrent);
 }
 
 #endif

@@ -33,7 +33,7 @@ RK_INLINE Room& room() { return *(Room*)dynamic_shared_memory(); }
 template <bool TRANSPOSED>
 class Operand {
   const Element* const source;
-  const int pitch;
+  const unsigned pitch_bytes;
   int lines[SIDE][4];
   Element held[DEEP][SIDE][4][PER_WORD];
 
@@ -48,22 +48,27 @@ class Operand {
  public:
   // `source` is [lines, depth], or transposed [depth, lines]. line_of(i) says which of them is the tile's line i.
   template <typename LineOf>
-  RK_INLINE Operand(const Stored* source, int pitch, LineOf line_of) : source((const Element*)source), pitch(pitch) {
+  RK_INLINE Operand(const Stored* source, int pitch, LineOf line_of)
+      : source((const Element*)source), pitch_bytes(pitch * sizeof(Element)) {
 #pragma unroll
     for (int i = 0; i < 4 * SIDE; i++) lines[i / 4][i % 4] = line_of(i / 4 * 32 + line(i % 4));
   }
 
   RK_INLINE void load(int start, int count) {
-    const Element* const first = source + (TRANSPOSED ? (int64)start * pitch : start);
+    const int own_depth = word(0) * PER_WORD;
+    const Element* const first =
+        TRANSPOSED ? row_at(source, start + own_depth, pitch_bytes) : source + start + own_depth;
+    const Element* at;
 #pragma unroll
     for (int panel = 0; panel < DEEP; panel++)
       if (panel == 0 || panel * PANEL_DEPTH < count)
 #pragma unroll
         for (int i = 0; i < 4 * SIDE * PER_WORD; i++) {
           const int half = i % PER_WORD, own = i / PER_WORD % 4, side = i / PER_WORD / 4;
-          const int depth = panel * PANEL_DEPTH + word(own) * PER_WORD + half, line = lines[side][own];
-          const Element* at = TRANSPOSED ? first + line + (int64)depth * pitch : first + (int64)line * pitch + depth;
-          held[panel][side][own][half] = depth < count ? __ldg(at) : 0;
+          const int depth = panel * PANEL_DEPTH + TRANSPOSED * own * PER_WORD + half, line = lines[side][own];
+          if (TRANSPOSED || half == 0)
+            at = TRANSPOSED ? row_at(first + line, depth, pitch_bytes) : row_at(first, line, pitch_bytes);
+          held[panel][side][own][half] = depth < count - own_depth ? __ldg(at + !TRANSPOSED * depth) : 0;
         }
   }
 

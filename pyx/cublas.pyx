@@ -40,9 +40,12 @@ cdef class Multiply:
         self.operand_type, self.result_type, self.compute = types
         self.x_transposed, self.weights_transposed = transposed
 
-    def __call__(self, pointer stream, pointer workspace, pointer x, pointer weights, pointer result, int rows,
-                 int width, int depth, int x_pitch, int weights_pitch, int result_pitch, bint add=False,
-                 int count=1, long long rows_apart=0):
+    def __call__(self, stream, *arguments):
+        return self.queue(stream, *arguments) if type(stream) is int else stream.add(self.queue, *arguments)
+
+    def queue(self, pointer stream, pointer workspace, pointer x, pointer weights, pointer result, int rows, int width,
+              int depth, int x_pitch, int weights_pitch, int result_pitch, bint add=False, int count=1,
+              long long rows_apart=0):
         cdef bint wide = self.compute == COMPUTE_64F
         cdef const void* alpha = <void*>&DOUBLES[1] if wide else <void*>&FLOATS[1]
         cdef const void* beta = <void*>&DOUBLES[add] if wide else <void*>&FLOATS[add]

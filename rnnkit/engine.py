@@ -33,6 +33,9 @@ class Dropout(NamedTuple):
     key: int  # 64 bits that decide the mask
 
 
+NO_DROPOUT = Dropout(0.0, 0)
+
+
 class Derivatives(NamedTuple):
     """New arrays, in the library and on the device of the call's x."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from rnnkit import arrays, checks
 from rnnkit.arrays import Array
 from rnnkit.call import Call
-from rnnkit.engine import Dropout, Recording
+from rnnkit.engine import NO_DROPOUT, Dropout, Recording
 from rnnkit.network import Config, Network
 from rnnkit.ragged import Ragged
 
@@ -26,7 +26,7 @@ class Gradients(NamedTuple):
 def dropout_of(config: Config, training: object, seed: object) -> Dropout:
     seed = None if seed is None else checks.integer("seed", seed, 0)
     if not checks.flag("training", training) or not config.dropout:
-        return Dropout(0.0, 0)
+        return NO_DROPOUT
     return Dropout(config.dropout, int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]))
 
 

@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from rnnkit.cuda.owner import Owner
+from rnnkit.cuda.script import Stream
 
 class Multiply:
     def __init__(
@@ -16,7 +17,7 @@ class Multiply:
     ) -> None: ...
     def __call__(
         self,
-        stream: int,
+        stream: Stream,
         workspace: int,
         x: int,
         weights: int,
@@ -30,5 +31,6 @@ class Multiply:
         add: bool = False,
         count: int = 1,
         rows_apart: int = 0,
+        /,
     ) -> None:
         """`count` products have their weights one after another, and their x and results `rows_apart`."""

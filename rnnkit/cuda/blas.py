@@ -1,5 +1,6 @@
 """The "blas" backend: for each stage of each step, one product and one kernel. It serves every layer."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from rnnkit.cuda.macros import LAYER_FIELDS, MAX_GATES, arithmetic_dtype, layer_
 from rnnkit.cuda.parameters import FIELD_COUNT, RECURRENT, Shape
 from rnnkit.cuda.preparation import Ready
 from rnnkit.cuda.products import Division, Products, Sizes
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.cuda.stack_backend import StackBackend
 from rnnkit.engine import Plan
 from rnnkit.network import Config, Network
 
 _THREADS = 256
+_LAYER, _GATES = 8, 3  # microseconds for the launches around a layer's steps, and for a kernel between products
 
 
 class Stacked:
@@ -32,7 +35,7 @@ class Stacked:
         stages = list(zip(self.starts, sizes, strict=True))
         self._copies = [(start + direction * size, size) for direction in range(directions) for start, size in stages]
 
-    def write(self, stream: int, stages: list[int], unit_scales: int, target: int) -> None:
+    def write(self, stream: Stream, stages: list[int], unit_scales: int, target: int) -> None:
         for source, (start, size) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
             copies.fill(stream, target + start, source, size)
 
@@ -47,12 +50,15 @@ class _StepProduct:
         self._multiply = cublas.handle(device).multiply(config.dtype, real, config.tf32, (False, not backwards))
         able = device.capability >= products.LEAST_CAPABILITY
         self._own = Products(device, config.dtype, (False, backwards)) if able else None
-        self._divisions: dict[int, Division | None] = {}
+        self._quickest = functools.partial(_quickest_product, device, config.dtype, config.tf32, config.directions)
 
-    def run(self, stream: int, workspace: int, operands: int, weights: int, results: int, rows: int, size: int) -> None:
+    def run(
+        self, stream: Stream, workspace: int, operands: int, weights: int, results: int, rows: int, size: int
+    ) -> None:
         """For the first `rows` of each direction's `size`."""
         width, depth, pitch, directions = self._width, self._depth, self._pitch, self._config.directions
-        if self._own and (division := self._division(self._own, products.rounded_up(rows))):
+        _, division = self._quickest(products.rounded_up(rows), width, depth, pitch)
+        if self._own and division:
             left, right = self._item_size * size * depth, self._item_size * width * depth
             target = self._real_size * size * width
             jobs = [
@@ -63,16 +69,6 @@ class _StepProduct:
         else:
             sizes = (rows, width, depth, depth, pitch, width, False, directions, size)
             self._multiply(stream, workspace, operands, weights, results, *sizes)
-
-    def _division(self, own: Products, rows: int) -> Division | None:
-        if rows not in self._divisions:
-            config, width, depth = self._config, self._width, self._depth
-            division = own.divide(Sizes(((rows, width),) * config.directions, depth))
-            library = cublas.microseconds(
-                config.dtype, config.tf32, rows, width * config.directions, depth, self._pitch
-            )
-            self._divisions[rows] = division if division.microseconds < library else None
-        return self._divisions[rows]
 
 
 class _Kernels(NamedTuple):
@@ -107,7 +103,7 @@ class BlasLoop:
         everyone = self._grid(size, self._hidden_size)
         state_bytes = memory.aligned(self._directions * size * self._hidden_size * self._real_size)
 
-        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
+        def queue(stream: Stream, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
             by_unit, h, carry, by_gate = (scratch + i * state_bytes for i in range(4))
             results, operands = (by_unit, by_gate) if backwards else (by_gate, by_unit)
             fields, weights = (*layer, results, operands, h, carry), ready.recurrent[form]
@@ -150,6 +146,34 @@ class BlasBackend(StackBackend):
 
     def _make_loop(self, device: Device) -> BlasLoop:
         return BlasLoop(device, self._network)
+
+
+def least_microseconds(batch: Batch) -> float:
+    """For any layer's steps."""
+    return _LAYER + batch.steps * 2 * _GATES
+
+
+def microseconds(device: Device, network: Network, batch: Batch) -> float:
+    """An estimate for the steps of one layer, forwards."""
+    config, rows, step = network.config, products.rounded_up(batch.mean_running), 0.0
+    size, real_size = DTYPES[config.dtype].size, DTYPES[arithmetic_dtype(config)].size
+    per_byte = rows * config.directions / cublas.BYTES_IN_MICROSECOND
+    for gates, units, depth, _ in Shape.of_stages(network):
+        step += _quickest_product(
+            device, config.dtype, config.tf32, config.directions, rows, gates * units, depth, depth
+        )[0]
+        step += _GATES + per_byte * units * (gates + 3) * (size + real_size)
+    return _LAYER + per_byte * config.hidden_size * 5 * (size + real_size) + batch.steps * step
+
+
+@functools.lru_cache(4096)
+def _quickest_product(
+    device: Device, dtype: str, tf32: bool, directions: int, rows: int, width: int, depth: int, pitch: int
+) -> tuple[float, Division | None]:
+    """Its microseconds, and its division unless it is cuBLAS's."""
+    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, pitch)
+    own = products.divide(device, dtype, Sizes(((rows, width),) * directions, depth))
+    return (own.microseconds, own) if own.microseconds < library else (library, None)
 
 
 def _running(batch: Batch) -> list[int]:

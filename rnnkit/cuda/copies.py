@@ -4,12 +4,13 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from rnnkit._native.launch import PARAMETER_LIMIT
+from rnnkit._native.launch import PARAMETER_LIMIT, Notes
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device, is_capturing
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.script import Stream
 
 _THREADS = 256
 LITERAL_BYTES = PARAMETER_LIMIT - 16
@@ -56,18 +57,24 @@ def copy(device: Device, stream: int, source: View, target: int, dtype: str) -> 
     launch(stream, -(-count // _THREADS), source.pointer, target, count, *lengths, *strides)
 
 
-def fill(stream: int, target: int, source: int, size: int) -> None:
+def fill(stream: Stream, target: int, source: int, size: int) -> None:
     """Copy `size` bytes, or write zeros if there is no source."""
-    if source and size:
+    if not size:
+        return
+    if isinstance(stream, Notes):
+        stream.add(fill, target, source, size)
+    elif source:
         cu.cuMemcpyDtoDAsync(target, source, size, stream)
-    elif size:
+    else:
         cu.cuMemsetD8Async(target, 0, size, stream)
 
 
-def upload(device: Device, stream: int, source: Any, target: int) -> None:
-    """Copy bytes or a dense host array, which may change or go as soon as this returns."""
+def upload(device: Device, stream: Stream, source: Any, target: int) -> None:
+    """Copy bytes or a dense host array, which may change or go as soon as it is on a stream."""
     data = memoryview(source)
-    if is_capturing(stream):
+    if isinstance(stream, Notes):
+        stream.add(functools.partial(upload, device), source, target)
+    elif is_capturing(stream):
         whole = data.tobytes()
         for start in range(0, len(whole), LITERAL_BYTES):
             part = whole[start : start + LITERAL_BYTES]

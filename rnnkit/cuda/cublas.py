@@ -22,8 +22,8 @@ _PER_PRODUCT = ("cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasGemmStride
 
 # As measured on Hopper.
 BYTES_IN_MICROSECOND = 2.5e6
-_MULTIPLICATIONS = {"float32": 24e6, "float64": 26e6, "tf32": 130e6, "float16": 280e6, "bfloat16": 280e6}  # likewise
-_MISALIGNED = 4  # how much slower tensor cores are fed from rows that are no multiple of 16 bytes
+_MULTIPLICATIONS = {"float32": 24e6, "float64": 26e6, "tf32": 130e6, "float16": 300e6, "bfloat16": 300e6}  # likewise
+_MISALIGNED = 6  # how much slower tensor cores are fed from rows that are no multiple of 16 bytes
 _CALL = 20  # microseconds
 
 
@@ -55,17 +55,22 @@ def handle(device: Device) -> Handle:
     return _handles.get(device) or _handles.setdefault(device, Handle(device))
 
 
-def work_microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int, pitch: int) -> float:
-    """An estimate for a large product, of which one operand has this `pitch`."""
-    kind, size = "tf32" if tf32 and dtype == "float32" else dtype, DTYPES[dtype].size
-    slowness = _MISALIGNED if pitch * size % 16 and kind not in ("float32", "float64") else 1
-    moved = size * (rows * width + (rows + width) * depth)
-    return slowness * max(rows, 64) * max(width, 64) * depth / _MULTIPLICATIONS[kind] + moved / BYTES_IN_MICROSECOND
+def is_misaligned(dtype: str, tf32: bool, pitch: int) -> bool:
+    """Whether rows of this pitch keep it from its quick kernels."""
+    size = DTYPES[dtype].size
+    return (size == 2 or (size == 4 and tf32)) and pitch * size % 16 > 0
 
 
 def microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int, pitch: int) -> float:
-    """Likewise for any product, with the host's time."""
-    return _CALL + work_microseconds(dtype, tf32, rows, width, depth, pitch)
+    """An estimate for a product, of which one operand has this `pitch`, with the host's time."""
+    kind, size = "tf32" if tf32 and dtype == "float32" else dtype, DTYPES[dtype].size
+    slowness = _MISALIGNED if is_misaligned(dtype, tf32, pitch) else 1
+    moved = size * (rows * width + (rows + width) * depth)
+    return (
+        _CALL
+        + slowness * max(rows, 64) * max(width, 64) * depth / _MULTIPLICATIONS[kind]
+        + moved / BYTES_IN_MICROSECOND
+    )
 
 
 def version() -> str:

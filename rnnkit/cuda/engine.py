@@ -25,8 +25,8 @@ from rnnkit.network import Network
 # "auto" takes the first that can serve a call, unless auto.py expects a later one to be quicker.
 BACKENDS: dict[str, Callable[[Network], Backend]] = {
     "fused": FusedBackend,
-    "cudnn": CudnnBackend,
     "blas": BlasBackend,
+    "cudnn": CudnnBackend,
 }
 
 Quick: TypeAlias = Callable[..., tuple[Any, Any] | None]
@@ -104,7 +104,7 @@ class CudaEngine:
         return queue
 
     def _backend(self, call: Call, device: Device, trains: bool = False) -> Backend:
-        able = ((name, each) for name, each in self._allowed if each.refusal(call, device, trains) is None)
+        able = (each for _, each in self._allowed if each.refusal(call, device, trains) is None)
         if backend := auto.quickest(self._outline, call.batch, device, trains, able):
             return backend
         reasons = "; ".join(f"{name!r} {backend.refusal(call, device, trains)}" for name, backend in self._allowed)

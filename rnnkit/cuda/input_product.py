@@ -6,16 +6,17 @@ from typing import NamedTuple
 from rnnkit.cuda import cublas, dtypes, kernel, products
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.memory import aligned
+from rnnkit.cuda.memory import aligned, ceil
 from rnnkit.cuda.parameters import FIELD_COUNT, INPUT
 from rnnkit.cuda.products import Division, Products, Sizes
-from rnnkit.network import Network
+from rnnkit.cuda.script import Stream
+from rnnkit.network import Config, Network
 
 ALIGNMENT = 8  # elements: rows that are multiples of this get cuBLAS's fastest kernels
 
 _THREADS, _WEIGHT_THREADS = 256, 1024
 # Microseconds: for a launch that prepares an operand, and for each element of a call's weights that passes through it.
-_LAUNCH, _WEIGHT = 4, 5e-6
+_LAUNCH, _WEIGHT = 3, 4e-6
 _LEAST_SPLIT_DEPTH = 16  # with less, writing the results takes longer than plain float32 arithmetic
 # Tensor cores truncate as they add, so the error grows with the depth of one product. Deeper sums are cut into
 # several products, which cuBLAS adds up with proper rounding.
@@ -54,9 +55,9 @@ class InputProduct:
     """
 
     def __init__(self, device: Device, network: Network, layer: int) -> None:
-        """Arranged, the weights are [pitch, depth]. The rows that pad them may hold anything, as will their results."""
+        """Arranged, the weights are [pitch, padded_depth]. Rows that pad them hold anything, as do their results."""
         self._config = config = network.config
-        self._live, self._item_size = network.weights is None, dtypes.DTYPES[config.dtype].size
+        self._device, self._live, self._item_size = device, network.weights is None, dtypes.DTYPES[config.dtype].size
         self._blocks: list[tuple[int, int, int]] = []  # of weights: each one's field, first column and gates
         self._width = 0
         for index, stage in enumerate(network.layout * config.directions):
@@ -70,15 +71,17 @@ class InputProduct:
         self._own = Products(device, config.dtype, (False, False)) if able else None
         self._methods: dict[int, Method] = {}
         self._part_depth = aligned(self.depth, ALIGNMENT)
+        self.padded_depth = _padded_depth(config, self.depth)
+        self._pad_rows = _padding_kernel(device) if self.padded_depth > self.depth else None
         self._scales_bytes = aligned(4 * self._part_depth)
-        self.weights_bytes = self.pitch * self.depth * self._item_size
+        self.weights_bytes = self.pitch * self.padded_depth * self._item_size
         self.split_bytes = self._scales_bytes + self.pitch * 3 * self._part_depth * 2
-        self.may_split = config.dtype == "float32" and not config.tf32 and self.depth >= _LEAST_SPLIT_DEPTH
+        self.may_split = _may_split(config, self.depth)
         if self.may_split:
             self._multiply_parts = self._handle.multiply("float16", "float32")
             self._split_rows, self._split_weights = _split_kernel(device), _weights_kernel(device)
 
-    def split(self, stream: int, weights: int, target: int) -> None:
+    def split(self, stream: Stream, weights: int, target: int) -> None:
         """Write `split_bytes`: the columns' scales, and then the weights' parts."""
         sizes = (self._width, self.depth, self._part_depth // 4)
         self._split_weights.launch(stream, self._part_depth // 8, weights, target, target + self._scales_bytes, *sizes)
@@ -90,24 +93,20 @@ class InputProduct:
         return self._methods[rows]
 
     def _quickest(self, rows: int) -> Method:
-        config, width, depth = self._config, self.pitch, self.depth
-        preparing = (_LAUNCH + _WEIGHT * width * depth) * self._live
-        times = {Method(None): preparing + cublas.microseconds(config.dtype, config.tf32, rows, width, depth, depth)}
-        if self.may_split:
-            ends = _ends_of_sums(self._part_depth)
-            each = cublas.microseconds("float16", False, rows, width, ends[-1] // len(ends), 0)
-            moved = rows * (10 * depth + 6 * width * len(ends) - 4 * width) / cublas.BYTES_IN_MICROSECOND
-            times[Method(None, splits=True)] = 3 * preparing + _LAUNCH + len(ends) * each + moved
+        config, depth = self._config, self.depth
+        times = library_methods(config, self._live, rows, self.pitch, depth)
         if self._own:
             shapes = tuple((rows, gates * config.hidden_size) for _, _, gates in self._blocks)
-            division = self._own.divide(Sizes(shapes, depth))
+            division = products.divide(self._device, config.dtype, Sizes(shapes, depth))
             times[Method(division)] = division.microseconds
         return min(times, key=times.__getitem__)
 
     def parts_bytes(self, rows: int) -> int:
-        return rows * 3 * self._part_depth * 2 if self.method(rows).splits else 0
+        method = self.method(rows)
+        copies = 3 if method.splits else bool(self._pad_rows and not method.division)
+        return rows * copies * self._part_depth * 2
 
-    def run(self, stream: int, method: Method, x: int, rows: int, weights: Weights, room: Room) -> int:
+    def run(self, stream: Stream, method: Method, x: int, rows: int, weights: Weights, room: Room) -> int:
         """Queue the product. Returns the scales by which its rows are still to be multiplied, or 0 for none."""
         width, depth, units = self.pitch, self.depth, self._config.hidden_size
         if method.splits:
@@ -121,15 +120,19 @@ class InputProduct:
             ]
             self._own.run(stream, method.division, jobs, depth, depth)
         else:
+            if self._pad_rows:
+                vectors = self.padded_depth // ALIGNMENT
+                self._pad_rows.launch(stream, ceil(rows * vectors, _THREADS), x, room.parts, rows, depth, vectors)
+                x, depth = room.parts, self.padded_depth
             sizes = (rows, width, depth, depth, depth, width)
             self._multiply(stream, room.workspace, x, weights.arranged, room.results, *sizes)
         return 0
 
-    def _run_split(self, stream: int, x: int, rows: int, split_weights: int, room: Room) -> None:
+    def _run_split(self, stream: Stream, x: int, rows: int, split_weights: int, room: Room) -> None:
         workspace, results, row_scales, parts = room
         width, quads, pitch = self.pitch, self._part_depth // 4, 3 * self._part_depth
         lanes = min(32, 1 << (quads - 1).bit_length())
-        blocks = -(-rows * lanes // _THREADS)
+        blocks = ceil(rows * lanes, _THREADS)
         scales, weight_parts = split_weights, split_weights + self._scales_bytes
         self._split_rows.launch(stream, blocks, x, scales, parts, row_scales, rows, self.depth, quads, lanes)
         start = 0
@@ -141,16 +144,44 @@ class InputProduct:
             start = end
 
 
+def library_methods(config: Config, live: bool, rows: int, width: int, depth: int) -> dict[Method, float]:
+    """The microseconds of each that goes through cuBLAS. `live` weights are prepared in every call."""
+    preparing, padded = (_LAUNCH + _WEIGHT * width * depth) * live, _padded_depth(config, depth)
+    padding = (_LAUNCH + 4 * rows * depth / cublas.BYTES_IN_MICROSECOND) * (padded > depth)
+    times = {
+        Method(None): preparing + padding + cublas.microseconds(config.dtype, config.tf32, rows, width, depth, padded)
+    }
+    if _may_split(config, depth):
+        ends = _ends_of_sums(aligned(depth, ALIGNMENT))
+        each = cublas.microseconds("float16", False, rows, width, ends[-1] // len(ends), 0)
+        moved = rows * (10 * depth + 6 * width * len(ends) - 4 * width) / cublas.BYTES_IN_MICROSECOND
+        times[Method(None, splits=True)] = 3 * preparing + _LAUNCH + len(ends) * each + moved
+    return times
+
+
+def _may_split(config: Config, depth: int) -> bool:
+    return config.dtype == "float32" and not config.tf32 and depth >= _LEAST_SPLIT_DEPTH
+
+
+def _padded_depth(config: Config, depth: int) -> int:
+    return aligned(depth, ALIGNMENT) if dtypes.DTYPES[config.dtype].size == 2 else depth
+
+
 @functools.cache
 def _ends_of_sums(part_depth: int) -> list[int]:
     """The first sum takes the two small products too: they come first, while there is little to truncate."""
-    count = -(-part_depth // _DEEPEST_SPLIT_SUM)
+    count = ceil(part_depth, _DEEPEST_SPLIT_SUM)
     return [2 * part_depth + aligned(part_depth * (i + 1) // count, ALIGNMENT) for i in range(count)]
 
 
 @functools.cache
 def _split_kernel(device: Device) -> Kernel:
     return Kernel(kernel.function(device, "split_rows.cu", "split_rows"), "4P4i", _THREADS)
+
+
+@functools.cache
+def _padding_kernel(device: Device) -> Kernel:
+    return Kernel(kernel.function(device, "pad_rows.cu", "pad_rows"), "2P3i", _THREADS)
 
 
 @functools.cache

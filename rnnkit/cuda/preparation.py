@@ -13,6 +13,7 @@ from rnnkit.cuda.input_product import InputProduct, Weights
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import MAX_CONSTANTS, MAX_GATES, arithmetic_dtype, layer_macros
 from rnnkit.cuda.parameters import Places
+from rnnkit.cuda.script import Stream
 from rnnkit.network import Network
 
 _THREADS = 128
@@ -23,7 +24,7 @@ class Form(Protocol):
 
     size: int  # bytes
 
-    def write(self, stream: int, stages: list[int], unit_scales: int, target: int) -> None:
+    def write(self, stream: Stream, stages: list[int], unit_scales: int, target: int) -> None:
         """`stages` is what Places.of_layer gives."""
 
 
@@ -41,7 +42,7 @@ class Arranger:
     def __init__(self, device: Device, network: Network, places: Places) -> None:
         config, stages = network.config, len(network.layout)
         function = kernel.function(device, "arrange.cu", "arrange", THREADS=_THREADS, **layer_macros(network))
-        self.launch = Kernel(function, f"{places.fields}3Pi", _THREADS, shared=4 * _THREADS // 32).launch
+        self.launch = Kernel(function, f"{places.fields}3P2i", _THREADS, shared=4 * _THREADS // 32).launch
         self.grid, units = (
             (config.hidden_size, config.directions, stages),
             config.hidden_size * config.directions * stages,
@@ -59,13 +60,13 @@ class Preparation:
         input_sizes = (product.weights_bytes, product.split_bytes * splits) if product else (0, 0)
         *self._starts, self.size = memory.lay_out(*arranger.sizes, *input_sizes, *(form.size for form in forms))
 
-    def run(self, stream: int, stages: list[int], target: int) -> Ready:
+    def run(self, stream: Stream, stages: list[int], target: int) -> Ready:
         arranger, product = self._arranger, self._product
         if not (product or self._forms):
             return Ready(stages, 0, 0, Weights(stages, 0, 0), {})
         parameters, scales, input, split, *recurrent = [target + start for start in self._starts]
-        input, depth = (input, product.depth) if product else (0, 0)
-        arranger.launch(stream, arranger.grid, *stages, parameters, scales, input, depth)
+        input, *depths = (input, product.depth, product.padded_depth) if product else (0, 0, 0)
+        arranger.launch(stream, arranger.grid, *stages, parameters, scales, input, *depths)
         if product and self._splits:
             product.split(stream, input, split)
         written = dict(zip(self._forms, recurrent, strict=True))

@@ -5,7 +5,7 @@ Several are one launch, which the host queues in a fraction of the time that one
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from rnnkit.cuda import kernel
@@ -13,6 +13,7 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.memory import aligned, ceil
+from rnnkit.cuda.script import Stream
 
 LEAST_CAPABILITY = 80
 MOST_JOBS = 6
@@ -20,7 +21,8 @@ THREADS = 256
 
 _UNUSED = [0] * 10 * MOST_JOBS
 _OVERLAP = 0.6  # n blocks on one multiprocessor take n to this power as long as one
-_ADDING_UP, _PARTIAL_SUM = 3, 2.5e-6  # microseconds for a depth that is cut into parts, and for each of their sums
+_CHUNK_MICROSECONDS = {2: (2.1, 1.0), 4: (1.3, 1.05), 8: (2.0, 1.45)}  # by the size of an element, for each plain tile
+_ADDING_UP, _PARTIAL_SUM = 2, 2.5e-6  # microseconds for a depth that is cut into parts, and for each of their sums
 
 # As in the header, without the last field: left, right, second right, target, their two pitches, rows, width, gates.
 Job: TypeAlias = tuple[int, int, int, int, int, int, int, int, int]
@@ -45,15 +47,17 @@ class Tile(NamedTuple):
         return {"TILE": self.size, "CHUNK": self.chunk, "RESIDENT": self.resident}
 
 
-_SPLIT_TILE = Tile(128, 32, 1, 2 * THREADS * (4 * 32 + 4) + 1024, 3.4, 0.85)  # two chunks, and room to align them
+_SPLIT_TILE = Tile(128, 32, 1, 2 * THREADS * (4 * 32 + 4) + 1024, 2.9, 1.45)  # two chunks, and room to align them
 
 
 def plain_tiles(dtype: str) -> tuple[Tile, ...]:
     """Those of cuda_src/tile_sums.cuh."""
     size = DTYPES[dtype].size
     panel, sums_bytes = (64 if size == 2 else 32), max(size, 4) * 8 * 32 * 40
-    small = Tile(32, 4 * panel, 1, sums_bytes, 1.6, 0.8)
-    return small, Tile(64, panel, 1 if size == 8 else 2, sums_bytes, 2.0, 0.55)
+    small, large = _CHUNK_MICROSECONDS[size]
+    return Tile(32, 4 * panel, 1, sums_bytes, 1.0, small), Tile(
+        64, panel, 1 if size == 8 else 2, sums_bytes, 2.0, large
+    )
 
 
 class Sizes(NamedTuple):
@@ -87,6 +91,24 @@ def rounded_up(rows: int) -> int:
     return aligned(rows, 1 << max(rows.bit_length() - 4, 0))
 
 
+def divide(device: Device, dtype: str, sizes: Sizes, cuts: bool = False) -> Division:
+    """The quickest way for Products of this dtype and `cuts`."""
+    return min(each for tile in _tiles(dtype, cuts) for each in _divisions(tile, sizes, device.multiprocessors, cuts))
+
+
+def _tiles(dtype: str, cuts: bool) -> tuple[Tile, ...]:
+    return plain_tiles(dtype) + (_SPLIT_TILE,) * (cuts and dtype == "float32")
+
+
+def _divisions(tile: Tile, sizes: Sizes, multiprocessors: int, cuts: bool) -> Iterator[Division]:
+    tiles = sum(ceil(rows, tile.size) * ceil(width, tile.size) for rows, width in sizes.shapes)
+    chunks = sizes.segments * ceil(sizes.depth, tile.chunk)
+    for waves in range(4 if cuts else 1):
+        parts = min(chunks, max(1, waves * multiprocessors // tiles))
+        adding_up = _ADDING_UP + _PARTIAL_SUM * parts * sizes.elements if parts > 1 else 0
+        yield Division(tile.microseconds(tiles * parts, ceil(chunks, parts), multiprocessors) + adding_up, tile, parts)
+
+
 class Products:
     """`transposed` says whether the left operands lie as [depth, rows], and the right ones as [depth, width].
 
@@ -95,26 +117,12 @@ class Products:
     """
 
     def __init__(self, device: Device, dtype: str, transposed: tuple[bool, bool], cuts: bool = False) -> None:
-        self._multiprocessors, self._cuts = device.multiprocessors, cuts
-        tiles = plain_tiles(dtype) + (_SPLIT_TILE,) * (cuts and dtype == "float32")
+        tiles = _tiles(dtype, cuts)
         self._kernels = dict(zip(tiles, _kernels(device, dtype, transposed, tiles, has_group_mma(device)), strict=True))
-
-    def divide(self, sizes: Sizes) -> Division:
-        return min(division for tile in self._kernels for division in self._divisions(tile, sizes))
-
-    def _divisions(self, tile: Tile, sizes: Sizes) -> list[Division]:
-        tiles = sum(ceil(rows, tile.size) * ceil(width, tile.size) for rows, width in sizes.shapes)
-        chunks, found = sizes.segments * ceil(sizes.depth, tile.chunk), []
-        for waves in range(4 if self._cuts else 1):
-            parts = min(chunks, max(1, waves * self._multiprocessors // tiles))
-            adding_up = _ADDING_UP + _PARTIAL_SUM * parts * sizes.elements if parts > 1 else 0
-            microseconds = tile.microseconds(tiles * parts, ceil(chunks, parts), self._multiprocessors) + adding_up
-            found.append(Division(microseconds, tile, parts))
-        return found
 
     def run(
         self,
-        stream: int,
+        stream: Stream,
         division: Division,
         jobs: Sequence[Job],
         depth: int,

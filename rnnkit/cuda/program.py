@@ -1,5 +1,6 @@
 """All that a call can work out from its batch alone: layer after layer, one product for the input, then a time loop."""
 
+import functools
 from abc import ABC, abstractmethod
 
 from rnnkit.batch import Batch
@@ -9,6 +10,7 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.input_product import Room
 from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.preparation import Ready
+from rnnkit.cuda.script import Stream, script
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.network import Config
@@ -16,6 +18,7 @@ from rnnkit.network import Config
 
 class Program(ABC):
     scratch_bytes = 0
+    has_one_stream = True  # as a script needs
 
     def __init__(self, stack: Stack, batch: Batch) -> None:
         self.stack, self._table = stack, Table(stack.sequences, batch)
@@ -23,16 +26,17 @@ class Program(ABC):
 
     @abstractmethod
     def run(
-        self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]
+        self, stream: Stream, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]
     ) -> None: ...
 
     def prepared(self) -> Prepared:
         own = self.stack.own
-        return Prepared(self._queue, own.memory[0] if own else None, self._table_bytes + self.scratch_bytes)
+        run = functools.partial(script(self.stack.device), self._queue) if self.has_one_stream else self._queue
+        return Prepared(run, own.memory[0] if own else None, self._table_bytes + self.scratch_bytes)
 
     def _queue(
         self,
-        stream: int,
+        stream: Stream,
         weights: Addresses,
         workspace: int,
         x: int,
@@ -82,7 +86,7 @@ class Layers:
             cublas.WORKSPACE_BYTES, weights_bytes, 4 * rows, rest
         )
 
-    def prepare(self, stream: int, index: int, weights: Addresses, scratch: int) -> Ready:
+    def prepare(self, stream: Stream, index: int, weights: Addresses, scratch: int) -> Ready:
         """The layer's own weights, or else the call's, in the scratch."""
         stack = self._stack
         if stack.own:
@@ -91,7 +95,7 @@ class Layers:
 
     def run(
         self,
-        stream: int,
+        stream: Stream,
         index: int,
         ready: Ready,
         scratch: int,
@@ -113,7 +117,9 @@ class LoopProgram(Program):
         self._layers, self._states = Layers(stack, batch.rows, stack.loop.steps(batch)), States(stack.config, batch)
         self._rows, self.scratch_bytes = batch.rows, self._layers.scratch_bytes + self._layers.results_bytes
 
-    def run(self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None:
+    def run(
+        self, stream: Stream, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]
+    ) -> None:
         x, h0, c0, _, y, h, c, cells = pointers
         results, last = scratch + self._layers.scratch_bytes, self.stack.config.num_layers - 1
         for index in range(last + 1):

@@ -10,6 +10,7 @@ from rnnkit.cuda import copies, kernel
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.script import Stream
 from rnnkit.network import Config
 
 BATCH_FIELDS = "3P4i"
@@ -59,14 +60,14 @@ class Table:
             self.size = len(self._rows)
         self._fill_blocks = -(-batch.rows // _FILL_WARPS) if padded else 0
         sequence_stride = 1 if batch.layout == "time_major" else batch.steps
-        self._bare = DeviceBatch(0, 0, 0, batch.size, batch.steps, sequence_stride, batch.step_stride)
+        self._sizes = batch.size, batch.steps, sequence_stride, batch.step_stride
 
-    def write(self, stream: int, table: int, lengths: int, resets: int, y: int, cells: int) -> DeviceBatch:
+    def at(self, table: int, resets: int) -> DeviceBatch:
+        return DeviceBatch(self.size and table, resets, self._step_offsets and table + self._step_offsets, *self._sizes)
+
+    def write(self, stream: Stream, table: int, lengths: int, resets: int, y: int, cells: int) -> DeviceBatch:
         """Queue the table, and the padding of the results. `lengths` are those on the device, as float64."""
-        if not (self.size or resets):
-            return self._bare
-        sequences, step_offsets = self._sequences, self._step_offsets and table + self._step_offsets
-        batch = DeviceBatch(self.size and table, resets, step_offsets, *self._bare[3:])
+        sequences, batch = self._sequences, self.at(table, resets)
         if lengths:
             sequences.sort.launch(stream, -(-batch.size // _SORT_THREADS), *batch, lengths)
         elif self._rows:
@@ -74,7 +75,9 @@ class Table:
         self.fill_padding(stream, batch, y, cells, *sequences.widths)
         return batch
 
-    def fill_padding(self, stream: int, batch: DeviceBatch, one: int, other: int, width: int, other_width: int) -> None:
+    def fill_padding(
+        self, stream: Stream, batch: DeviceBatch, one: int, other: int, width: int, other_width: int
+    ) -> None:
         """That of two arrays [rows, width] in the layer's dtype. The other may be 0."""
         if self._fill_blocks:
             self._sequences.fill.launch(stream, self._fill_blocks, *batch, one, other, width, other_width)

@@ -11,6 +11,7 @@ from rnnkit.cuda.input_product import InputProduct
 from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.parameters import Addresses, Places
 from rnnkit.cuda.preparation import Arranger, Form, Preparation, Ready
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.sequences import Sequences
 from rnnkit.network import Network
 
@@ -22,7 +23,7 @@ class Steps(NamedTuple):
     """How one batch's time loops run. It outlives the call, so it must not keep the batch's device lengths."""
 
     # Takes the stream, the layer's weights, its LAYER_FIELDS, a workspace for cuBLAS, and the scratch.
-    queue: Callable[[int, Ready, tuple[int, ...], int, int], None]
+    queue: Callable[[Stream, Ready, tuple[int, ...], int, int], None]
     scratch_bytes: int
     form: Form | None  # None if they read the parameters in place
 

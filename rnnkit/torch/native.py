@@ -12,12 +12,10 @@ from torch import Tensor
 from rnnkit import arrays
 from rnnkit.batch import Batch
 from rnnkit.call import Call, Result
-from rnnkit.engine import Dropout, Recording, engine_for
+from rnnkit.engine import NO_DROPOUT, Recording, engine_for
 from rnnkit.ragged import offsets_of
 from rnnkit.torch import rule
 from rnnkit.torch.job import Job, Stack, network_of
-
-NO_DROPOUT = Dropout(0.0, 0)  # the modules drop between layers, with PyTorch's masks
 
 
 class _Ticket(np.ndarray[Any, Any]):
@@ -74,6 +72,7 @@ def gradients(job: Job, ticket: Tensor, given: list[Tensor | None], x: bool, wei
 
 
 def _recorded(job: Job) -> tuple[Result, Recording]:
+    # The modules drop between layers, with PyTorch's masks.
     return engine_of(job.stack, job.x.dtype, job.x.device).record(_call(job), NO_DROPOUT)
 
 

@@ -8,6 +8,7 @@ import rnnkit as rk
 from rnnkit.cuda import compiler, copies
 from rnnkit.cuda.cudnn.packing import SMALL_TABLE
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.fused import step
 from rnnkit.cuda.fused.lanes import Group
 from rnnkit.cuda.padding import Variant
 from rnnkit.cuda.parameters import Shape
@@ -52,12 +53,14 @@ KERNELS = {
     ],
     "lengths.cu": [{"THREADS": 1024, "MAY_BE_PACKED": False}],
     "split_product.cu": [jobs("float32", each) | {"GROUP_MMA": False} for each in (False, True)],
+    "pad_rows.cu": [{}],
     "split_rows.cu": [{}],
     "split_weights.cu": [{"THREADS": 1024}],
     "step.cu": [
         LAYERS[0] | {"STAGE": 1} | plain_tiles("float64")[0].macros(),
         LAYERS[1] | {"STAGE": 0} | plain_tiles("bfloat16")[1].macros(),
-        macros_of(make("lstm-peepholes")) | {"STAGE": 0, "TILE": 0},
+        macros_of(make("lstm-peepholes")) | {"STAGE": 0} | step.macros_of("warps"),
+        LAYERS[1] | {"STAGE": 1} | step.macros_of("cublas"),
     ],
     "tile_product.cu": [
         jobs(dtype, left) | {"RIGHT_TRANSPOSED": right} | plain_tiles(dtype)[left].macros()

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from rnnkit.cuda import compiler, products
+from rnnkit.cuda import compiler
 from rnnkit.cuda.fused import planner, step, teams
 from rnnkit.cuda.fused.layout import Limits, Team
 from tests.agreement import assert_matches_reference, assert_same_results
@@ -81,14 +81,13 @@ def test_narrow_layers_take_many_sequences_in_lanes(variant, hidden, dtype, monk
         assert_gradients_match(net, x, random_state(net, size))
 
 
-@pytest.mark.parametrize("tile", range(3), ids=["warps", "small", "large"])
+@pytest.mark.parametrize("way", range(4), ids=["warps", "small", "large", "cublas"])
 @pytest.mark.parametrize(("variant", "dtype"), [*zip((*EQUATIONS, "lstm-peepholes"), itertools.cycle(DTYPES))])
-def test_a_single_step_has_kernels_of_its_own(tile, variant, dtype, monkeypatch):
-    chosen = (None, *products.plain_tiles(dtype))[tile]
-    monkeypatch.setattr(step, "_quickest", lambda *given: (1.0, chosen))
-    net = make(variant, "fused", 301, 37, num_layers=2, dtype=dtype)
+def test_a_single_step_has_kernels_of_its_own(way, variant, dtype, monkeypatch):
+    monkeypatch.setattr(step, "_quickest", lambda *given: step.Choice(1.0, step.ways(dtype)[way]))
+    net = make(variant, "fused", 601, 37, num_layers=2, dtype=dtype)
     for size in (1, 70):
-        x, state = normal(1, size, 301), random_state(net, size)
+        x, state = normal(1, size, 601), random_state(net, size)
         assert net.plan(x).kernel == "step"
         assert_matches_reference(net, x)
         assert_matches_reference(net, x, state, None, random_resets(1, size), variant.startswith("lstm"))
@@ -161,5 +160,4 @@ def test_what_it_cannot_serve_is_named_and_goes_to_another_backend():
 
 def test_auto_leaves_a_huge_batch_of_a_wide_layer_to_one_large_product():
     net = make("lstm", "auto", 5, 1024, dtype="float16")
-    assert [net.plan(normal(2, size, 5)).backend for size in (16, 4096)] == ["fused", "cudnn"]
-    assert net.plan(normal(2, 4096, 5), return_cells=True).backend == "blas"
+    assert [net.plan(normal(2, size, 5)).backend for size in (16, 4096)] == ["fused", "blas"]

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rnnkit.cuda import products
+from rnnkit.cuda import blas, cublas, products
 from tests.agreement import assert_matches_reference
 from tests.gpu.support import DTYPES, assert_gradients_match, make, needs_gpu
 from tests.variants import normal
@@ -16,11 +16,13 @@ each_shape = pytest.mark.parametrize(("rows", "width"), [((3, 100), 301), ((9, 3
 def force(monkeypatch, size, parts=1):
     """Tiles of this size wherever they can serve. With None, cuBLAS."""
 
-    def divide(self, sizes):
-        tile = min(self._kernels, key=lambda tile: abs(tile.size - (size or 0)))
-        return products.Division(0 if size else math.inf, tile, parts if self._cuts else 1)
+    def divide(device, dtype, sizes, cuts=False):
+        tile = min(products._tiles(dtype, cuts), key=lambda tile: abs(tile.size - (size or 0)))
+        return products.Division(0 if size else math.inf, tile, parts if cuts else 1)
 
-    monkeypatch.setattr(products.Products, "divide", divide)
+    monkeypatch.setattr(products, "divide", divide)
+    monkeypatch.setattr(blas, "_quickest_product", blas._quickest_product.__wrapped__)
+    monkeypatch.setattr(cublas, "is_misaligned", lambda *given: False)
 
 
 def check(rows, width, **options):

@@ -6,6 +6,7 @@ from rnnkit.cuda.fused.layout import FRAGMENT_BYTES, LANES, Layout
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import layer_macros
 from rnnkit.cuda.parameters import STAGE_FIELDS
+from rnnkit.cuda.script import Stream
 from rnnkit.network import Network
 
 
@@ -35,5 +36,5 @@ class Fragments:
     def __hash__(self) -> int:
         return self.size
 
-    def write(self, stream: int, stages: list[int], unit_scales: int, target: int) -> None:
+    def write(self, stream: Stream, stages: list[int], unit_scales: int, target: int) -> None:
         self._kernel.launch(stream, self._grid, *stages, unit_scales, target, *self._constants)

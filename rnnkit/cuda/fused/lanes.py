@@ -16,6 +16,7 @@ from rnnkit.cuda.macros import LAYER_FIELDS, arithmetic_dtype, layer_macros
 from rnnkit.cuda.memory import aligned, ceil
 from rnnkit.cuda.parameters import STAGE_FIELDS, Shape
 from rnnkit.cuda.preparation import Ready
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.stack import Steps
 from rnnkit.network import Network
 
@@ -63,15 +64,17 @@ class Group(NamedTuple):
         """For a step, with so many warps on each scheduler."""
         rounds, waiting, issuing = self.shares.bit_length() - 1, 0.0, 0.0
         for shape in self.shapes:
-            product, slowness = self.weights(shape), 1 if self.words == 1 else 5
-            cell = slowness * (20 + 22 * shape.gates) * (1.3 if self.backwards else 1)
-            issuing += 1.2 * product + cell + 20 + rounds * 2 * self.words * (1 if self.backwards else shape.gates)
-            waiting += 70 + 25 * rounds + 20 * (self.size > LANES)
-        return max(waiting + issuing * (1 + 0.8 * (warps - 1)), issuing * warps)
+            product = self.weights(shape)
+            loads, sums = (product / 4, 1) if self.backwards else (product / 4 / shape.gates, shape.gates)
+            issuing += 50 + 0.75 * product + loads * (5 if self.shares <= 2 else 14) + 2.3 * rounds * sums
+            waiting += (70 + 60 * shape.gates) * (1 if self.words == 1 else 4)
+        return waiting + issuing * warps
 
     @property
-    def least_cycles(self) -> float:
-        return self.cycles(ceil(self.size, LANES * _SCHEDULERS))
+    def usual_cycles(self) -> float:
+        """Mostly those of one sequence on each multiprocessor, but also of a few."""
+        one, few = (self.cycles(ceil(count * self.size, LANES * _SCHEDULERS)) for count in (1, 4))
+        return 0.85 * one + 0.15 * few
 
     def macros(self) -> dict[str, object]:
         return {"SHARES": self.shares, "GROUP": self.size, "THREADS": self.block_threads, "AHEAD": self.ahead}
@@ -86,7 +89,7 @@ def choose_group(shapes: tuple[Shape, ...], words: int, backwards: bool) -> Grou
         return group.size <= _MOST_THREADS and group.registers <= each
 
     groups = (Group(shapes, words, backwards, shares, ahead) for shares in (1, 2, 4, 8) for ahead in (4, 2))
-    return min(filter(fits, groups), key=lambda group: group.least_cycles, default=None)
+    return min(filter(fits, groups), key=lambda group: group.usual_cycles, default=None)
 
 
 def group_of(network: Network, backwards: bool) -> Group | None:
@@ -120,7 +123,7 @@ class Lanes:
         grid = (min(wanted, ceil(self._multiprocessors * self._resident, self._directions)), self._directions, 1)
         launch = self._kernel.launch
 
-        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
+        def queue(stream: Stream, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
             launch(stream, grid, *layer, *ready.stages)
 
         return Steps(queue, 0, None)

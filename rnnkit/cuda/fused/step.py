@@ -1,91 +1,125 @@
 """A single step, as in streaming: one launch of cuda_src/step.cu for each stage of each layer."""
 
 import functools
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from rnnkit.batch import Batch
-from rnnkit.cuda import kernel, memory, products
+from rnnkit.cuda import cublas, kernel, memory, products
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused.layout import LANES
+from rnnkit.cuda.input_product import ALIGNMENT
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import LAYER_FIELDS, arithmetic_dtype, layer_macros
-from rnnkit.cuda.memory import ceil
-from rnnkit.cuda.parameters import STAGE_FIELDS, Addresses, Shape
+from rnnkit.cuda.memory import aligned, ceil
+from rnnkit.cuda.parameters import FIELD_COUNT, INPUT, RECURRENT, STAGE_FIELDS, Addresses, Shape
 from rnnkit.cuda.products import Tile
 from rnnkit.cuda.program import Program, States
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.sequences import DeviceBatch
 from rnnkit.cuda.stack import Stack
 from rnnkit.network import Config, Network
 
-# By stage and tile. Without a tile, a warp takes each unit of each sequence.
-Kernels: TypeAlias = dict[tuple[int, Tile | None], Kernel]
+# Who multiplies: warps, for each unit of each sequence; a block, for a tile of those; or cuBLAS, beforehand.
+Way: TypeAlias = Tile | Literal["warps", "cublas"]
+Kernels: TypeAlias = dict[tuple[int, Way], Kernel]  # by stage and way
 
 _WARPS = 4
 _MOST_FOR_WARPS = 65535  # sequences: a grid's limit
-# For warps, as fitted on Hopper: microseconds to start, and for each element of the depth.
-_START, _DEEPER = 1.5, 0.004
-_MULTIPLICATIONS, _LEAST_WORK = 1.5e6, 512  # in a microsecond; and of a unit, as a warp takes as long for less
+_SHARED_DEPTH = 512  # from which all of a block's warps share one unit
+# For warps, as fitted on Hopper: microseconds to start, and for each unit of each sequence.
+_START, _UNIT = 1.5, 3.5e-4
+_MULTIPLICATIONS = 1.9e6  # in a microsecond
+
+
+class Choice(NamedTuple):
+    microseconds: float
+    way: Way
 
 
 def serves(config: Config, batch: Batch) -> bool:
     return batch.steps == 1 and batch.all_equal and config.directions == 1 and not config.reverse
 
 
+def ways(dtype: str) -> tuple[Way, ...]:
+    return "warps", *products.plain_tiles(dtype), "cublas"
+
+
+def macros_of(way: Way) -> dict[str, object]:
+    return way.macros() if isinstance(way, Tile) else {"TILE": 0, "WARPS": _WARPS * (way == "warps")}
+
+
 def load(device: Device, network: Network) -> Kernels:
     macros, stages = layer_macros(network, may_be_packed=False), len(network.layout)
-    fields = f"{LAYER_FIELDS}4P{STAGE_FIELDS * stages}i"
+    fields = f"{LAYER_FIELDS}6P{STAGE_FIELDS * stages}2i"
 
-    def one(key: tuple[int, Tile | None]) -> Kernel:
-        stage, tile = key
-        own = tile.macros() if tile else {"TILE": 0}
-        function = kernel.function(device, "step.cu", "step", STAGE=stage, **macros, **own)
-        return Kernel(function, fields, *((products.THREADS, tile.shared_bytes) if tile else (LANES * _WARPS, 0)))
+    def one(key: tuple[int, Way]) -> Kernel:
+        stage, way = key
+        function = kernel.function(device, "step.cu", "step", STAGE=stage, **macros, **macros_of(way))
+        block = (products.THREADS, way.shared_bytes) if isinstance(way, Tile) else (LANES * _WARPS, 0)
+        return Kernel(function, fields, *block)
 
-    keys = [(stage, tile) for stage in range(stages) for tile in (None, *products.plain_tiles(network.config.dtype))]
+    keys = [(stage, way) for stage in range(stages) for way in ways(network.config.dtype)]
     return dict(zip(keys, kernel.load_each(device, one, keys), strict=True))
 
 
 def microseconds(device: Device, network: Network, sequences: int) -> float:
     """An estimate, for the average layer."""
     layers = _choices(device, network, sequences)
-    return sum(time for stages in layers for time, _ in stages) / len(layers)
+    return sum(choice.microseconds for stages in layers for choice in stages) / len(layers)
 
 
 def describe(device: Device, network: Network, sequences: int) -> str:
-    _, tile = _choices(device, network, sequences)[0][0]
-    return f"tiles of {tile.size} sequences" if tile else "a warp for each unit of each sequence"
+    way = _choices(device, network, sequences)[0][0].way
+    return f"products by {f'tiles of {way.size} sequences' if isinstance(way, Tile) else way}"
 
 
 class StepProgram(Program):
     def __init__(self, stack: Stack, batch: Batch, kernels: Kernels) -> None:
         super().__init__(stack, batch)
-        config, shapes = stack.config, Shape.of_stages(stack.network)
-        self._states = States(config, batch)
-        self._layers = [
-            [(kernels[index, tile], _grid(shapes[index], tile, batch.size)) for index, (_, tile) in enumerate(stages)]
-            for stages in _choices(stack.device, stack.network, batch.size)
-        ]
-        between = (len(shapes) - 1) * batch.size * config.hidden_size * DTYPES[arithmetic_dtype(config)].size
-        *self._between, self.scratch_bytes = memory.lay_out(between, between, between)
+        config, real = stack.config, arithmetic_dtype(stack.config)
+        self._states, self._shapes, self._size = States(config, batch), Shape.of_stages(stack.network), batch.size
+        self._kernels, self._choices = kernels, _choices(stack.device, stack.network, batch.size)
+        handle, column_bytes = cublas.handle(stack.device), batch.size * DTYPES[real].size
+        self._multipliers = [handle.multiply(config.dtype, results, config.tf32) for results in (config.dtype, real)]
+        sizes = [(len(self._shapes) - 1) * config.hidden_size * column_bytes] * 3 + [0] * 3
+        if any(choice.way == "cublas" for stages in self._choices for choice in stages):
+            sizes[3:] = *[max(map(_pitch, self._shapes)) * column_bytes] * 2, cublas.WORKSPACE_BYTES
+        *self._starts, self.scratch_bytes = memory.lay_out(*sizes)
 
-    def run(self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None:
+    def run(
+        self, stream: Stream, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]
+    ) -> None:
         stack, (x, h0, c0, _, y, h, c, cells) = self.stack, pointers
-        between, weights = [scratch + start for start in self._between], stack.own.addresses if stack.own else weights
-        for index, stages in enumerate(self._layers):
-            states = self._states.of_layer(index, h0, c0, h, c)
-            own = (x, *between, *stack.places.of_layer(index, weights), stack.config.layer_input_size(index))
-            for stage, grid in stages:
-                stage.launch(stream, grid, *batch, 0, 0, 0, *states, y, cells, 0, 0, *own)
+        *rooms, workspace = [scratch + start for start in self._starts]  # as in the kernel's Arguments
+        weights = stack.own.addresses if stack.own else weights
+        for layer, choices in enumerate(self._choices):
+            states, places = self._states.of_layer(layer, h0, c0, h, c), stack.places.of_layer(layer, weights)
+            input_size = stack.config.layer_input_size(layer)
+            fields = (*batch, 0, 0, 0, *states, y, cells, 0, 0, x, *rooms, *places, input_size)
+            for stage, (shape, (_, way)) in enumerate(zip(self._shapes, choices, strict=True)):
+                if way == "cublas":
+                    own, operand = places[stage * FIELD_COUNT :], rooms[0] if stage else states[0]
+                    factors = (x, own[INPUT], input_size), (operand, own[RECURRENT], shape.depth)
+                    for multiply, (left, right, depth), results in zip(
+                        self._multipliers, factors, rooms[3:], strict=True
+                    ):
+                        if left and right:
+                            sizes = (self._size, shape.gates * shape.units, depth, depth, depth, _pitch(shape))
+                            multiply(stream, workspace, left, right, results, *sizes)
+                warps = _WARPS if input_size + shape.depth >= _SHARED_DEPTH and self._size < _WARPS else 1
+                self._kernels[stage, way].launch(stream, _grid(shape, way, self._size, warps), *fields, warps)
             x = states[2]  # each layer overwrites y and cells, so the next one reads h
 
 
-def _choices(device: Device, network: Network, sequences: int) -> list[list[tuple[float, Tile | None]]]:
-    """The microseconds and the tile of each stage of each layer."""
+def _choices(device: Device, network: Network, sequences: int) -> list[list[Choice]]:
+    """For each stage of each layer."""
     config, shapes = network.config, Shape.of_stages(network)
     return [
         [
-            _quickest(device, config.dtype, shape, config.layer_input_size(layer) if stage.input else 0, sequences)
+            _quickest(
+                device, config.dtype, config.tf32, shape, config.layer_input_size(layer) * bool(stage.input), sequences
+            )
             for stage, shape in zip(network.layout, shapes, strict=True)
         ]
         for layer in range(config.num_layers)
@@ -93,19 +127,30 @@ def _choices(device: Device, network: Network, sequences: int) -> list[list[tupl
 
 
 @functools.lru_cache(4096)
-def _quickest(device: Device, dtype: str, shape: Shape, input_size: int, sequences: int) -> tuple[float, Tile | None]:
-    times: list[tuple[float, Tile | None]] = []
-    for tile in products.plain_tiles(dtype):
-        chunks = ceil(input_size, tile.chunk) + ceil(shape.depth, tile.chunk) + 1
-        times.append((tile.microseconds(_grid(shape, tile, sequences)[0], chunks, device.multiprocessors), tile))
-    if sequences <= _MOST_FOR_WARPS:
-        depth = input_size + shape.depth
-        work = sequences * shape.units * max(shape.gates * depth, _LEAST_WORK)
-        times.append((_START + max(depth * _DEEPER, work / _MULTIPLICATIONS), None))
-    return min(times, key=lambda each: each[0])
+def _quickest(device: Device, dtype: str, tf32: bool, shape: Shape, input_size: int, sequences: int) -> Choice:
+    columns, depths = shape.gates * shape.units, [depth for depth in (input_size, shape.depth) if depth]
+
+    def time_of(way: Way) -> float:
+        if isinstance(way, Tile):
+            chunks = sum(ceil(depth, way.chunk) for depth in depths)
+            return way.microseconds(_grid(shape, way, sequences)[0], chunks, device.multiprocessors)
+        if way == "warps":
+            return _START + sequences * (shape.units * _UNIT + columns * sum(depths) / _MULTIPLICATIONS)
+        moved = sequences * (2 * columns + 3 * shape.units) * DTYPES[dtype].size / cublas.BYTES_IN_MICROSECOND
+        return _START + moved + sum(cublas.microseconds(dtype, tf32, sequences, columns, each, each) for each in depths)
+
+    best = min(ways(dtype)[sequences > _MOST_FOR_WARPS :], key=time_of)
+    return Choice(time_of(best), best)
 
 
-def _grid(shape: Shape, tile: Tile | None, sequences: int) -> tuple[int, int, int]:
-    if tile is None:
-        return ceil(shape.units, _WARPS), sequences, 1
-    return ceil(sequences, tile.size) * ceil(shape.units, tile.size // shape.gates), 1, 1
+def _pitch(shape: Shape) -> int:
+    """Of cuBLAS's products."""
+    return aligned(shape.gates * shape.units, ALIGNMENT)
+
+
+def _grid(shape: Shape, way: Way, sequences: int, warps: int = 1) -> tuple[int, int, int]:
+    if isinstance(way, Tile):
+        return ceil(sequences, way.size) * ceil(shape.units, way.size // shape.gates), 1, 1
+    if way == "warps":
+        return ceil(shape.units * warps, _WARPS), sequences, 1
+    return ceil(sequences * shape.units, LANES * _WARPS), 1, 1

@@ -16,6 +16,7 @@ from rnnkit.cuda.macros import LAYER_FIELDS, layer_macros
 from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Shape
 from rnnkit.cuda.preparation import Ready
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.stack import Steps
 from rnnkit.network import Network
 
@@ -62,7 +63,7 @@ class Teams:
         together = min(together, directions)
         grid, mail_bytes = (teams * layout.team.blocks, together, 1), directions * layout.mail_bytes(tiles, teams)
 
-        def queue(stream: int, ready: Ready, layer: tuple[int, ...], workspace: int, mail: int) -> None:
+        def queue(stream: Stream, ready: Ready, layer: tuple[int, ...], workspace: int, mail: int) -> None:
             copies.fill(stream, mail, 0, mail_bytes)
             own = (ready.recurrent[form], ready.unit_scales, mail, tile_width, tiles)
             for first_direction in range(0, directions, together):

@@ -12,6 +12,7 @@ from rnnkit.cuda.fused.tiers import Tiers
 from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.program import Layers, Program, States
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.sequences import DeviceBatch
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.network import Config
@@ -42,13 +43,18 @@ def piece_steps(config: Config, batch: Batch, tiers: Tiers) -> int:
 class WavefrontProgram(Program):
     """Each layer has its own stream and scratch, and carries its state from piece to piece in the final one."""
 
+    has_one_stream = False
+
     def __init__(self, stack: Stack, batch: Batch, steps: Steps, piece: int) -> None:
         super().__init__(stack, batch)
         self._layers, self._states = Layers(stack, piece * batch.size, steps), States(stack.config, batch)
         self._piece, self._layer_bytes = piece, memory.aligned(self._layers.scratch_bytes + self._layers.results_bytes)
         self.scratch_bytes = stack.config.num_layers * self._layer_bytes
 
-    def run(self, stream: int, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]) -> None:
+    def run(
+        self, stream: Stream, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]
+    ) -> None:
+        assert isinstance(stream, int)
         config, layers, (x, h0, c0, resets, y, h, c, cells) = self.stack.config, self._layers, pointers
         item_size, last = DTYPES[config.dtype].size, config.num_layers - 1
         rooms = range(scratch, scratch + self.scratch_bytes, self._layer_bytes)

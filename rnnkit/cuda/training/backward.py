@@ -7,6 +7,7 @@ from rnnkit.cuda import cublas, memory
 from rnnkit.cuda.backend import Pointers
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.parameters import Addresses
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.sequences import DeviceBatch, Table
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.cuda.training.products import LargeProducts, Plan
@@ -49,7 +50,7 @@ class LayersBack:
 
     def run(
         self,
-        stream: int,
+        stream: Stream,
         index: int,
         weights: Addresses,
         targets: Addresses,

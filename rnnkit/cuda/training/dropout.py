@@ -4,6 +4,7 @@ from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import layer_macros
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.sequences import BATCH_FIELDS, DeviceBatch
 from rnnkit.engine import Dropout
 from rnnkit.network import Network
@@ -16,7 +17,7 @@ class Dropper:
         self._device, self._network = device, network
         self._kernel: Kernel | None = None
 
-    def run(self, stream: int, batch: DeviceBatch, rows: int, dropout: Dropout, layer: int, target: int) -> None:
+    def run(self, stream: Stream, batch: DeviceBatch, rows: int, dropout: Dropout, layer: int, target: int) -> None:
         """Apply a layer's mask to its output, or to the gradient of that."""
         if not dropout.probability:
             return

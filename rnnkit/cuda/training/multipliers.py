@@ -4,6 +4,7 @@ The left operand is the deltas' columns, transposed or not, and a second segment
 writes the results, or adds them to their targets, and returns the sums that will complete that.
 """
 
+import math
 from typing import NamedTuple, TypeAlias
 
 from rnnkit.cuda import cublas, products
@@ -11,6 +12,7 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.macros import arithmetic_dtype
 from rnnkit.cuda.products import Division, Job, Products, Sizes
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.training.sums import Sum
 from rnnkit.network import Config
 
@@ -28,7 +30,11 @@ class Choice(NamedTuple):
 class Multiplier:
     def __init__(self, device: Device, config: Config, delta_width: int, transposed: bool) -> None:
         self._config, self._pitch, self._segment_width = config, config.directions * delta_width, delta_width
-        self._item_size, self._real_size = DTYPES[config.dtype].size, DTYPES[arithmetic_dtype(config)].size
+        self._device, self._item_size, self._real_size = (
+            device,
+            DTYPES[config.dtype].size,
+            DTYPES[arithmetic_dtype(config)].size,
+        )
         self._multiply = cublas.handle(device).multiply(config.dtype, config.dtype, config.tf32, (transposed, False))
         able = device.capability >= products.LEAST_CAPABILITY
         self._own = Products(device, config.dtype, (transposed, True), cuts=True) if able else None
@@ -36,13 +42,16 @@ class Multiplier:
     def choose(self, sizes: Sizes) -> Choice:
         dtype, tf32 = self._config.dtype, self._config.tf32
         library = sum(cublas.microseconds(dtype, tf32, *shape, sizes.depth, shape[1]) for shape in sizes.shapes)
-        if self._own is None or (division := self._own.divide(sizes)).microseconds > sizes.segments * library:
+        if any(cublas.is_misaligned(dtype, tf32, width) for _, width in sizes.shapes):
+            library = math.inf  # it may then leave a long sum to one block, and take a hundred times as long
+        division = products.divide(self._device, dtype, sizes, cuts=True)
+        if self._own is None or division.microseconds > sizes.segments * library:
             return Choice(None, 0)
         return Choice(division, self._real_size * division.most_parts * sizes.elements * (division.most_parts > 1))
 
     def run(
         self,
-        stream: int,
+        stream: Stream,
         workspace: int,
         scratch: int,
         choice: Choice,
@@ -66,7 +75,7 @@ class Multiplier:
         self._own.run(stream, division, jobs, depth, self._pitch, whole, adds and whole, segment_stride, elements)
         return sums
 
-    def _run_library(self, stream: int, workspace: int, sizes: Sizes, operands: list[Operands], adds: bool) -> None:
+    def _run_library(self, stream: Stream, workspace: int, sizes: Sizes, operands: list[Operands], adds: bool) -> None:
         for (rows, width), (left, right, second_right, pitch, target) in zip(sizes.shapes, operands, strict=True):
             own = (rows, width, sizes.depth, self._pitch, pitch, width)
             self._multiply(stream, workspace, left, right, target, *own, adds)

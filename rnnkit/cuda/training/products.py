@@ -9,6 +9,7 @@ from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.macros import arithmetic_dtype, input_gates
 from rnnkit.cuda.parameters import CONSTANTS, FIELD_COUNT, FIRST_BIAS, INPUT, RECURRENT
 from rnnkit.cuda.products import Sizes, rounded_up
+from rnnkit.cuda.script import Stream
 from rnnkit.cuda.training.multipliers import Choice, Multiplier
 from rnnkit.cuda.training.sums import RowSums
 from rnnkit.network import Network
@@ -76,7 +77,7 @@ class LargeProducts:
 
     def run(
         self,
-        stream: int,
+        stream: Stream,
         workspace: int,
         scratch: int,
         plan: Plan,

@@ -6,6 +6,7 @@ from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
+from rnnkit.cuda.script import Stream
 
 Sum: TypeAlias = tuple[int, int, int, int, int, bool]  # source, target, pitch, rows, width, and whether it adds
 
@@ -21,7 +22,7 @@ class RowSums:
         function = kernel.function(device, "sum_rows.cu", "sum_rows", MOST_JOBS=MOST_JOBS, **types)
         self._launch = Kernel(function, "2Pq4i" * MOST_JOBS, THREADS).launch
 
-    def run(self, stream: int, sums: list[Sum], shares: int = 1) -> None:
+    def run(self, stream: Stream, sums: list[Sum], shares: int = 1) -> None:
         """Each target gets one row for each of so many equal shares of its source's rows."""
         fields: list[int] = []
         blocks = 0
