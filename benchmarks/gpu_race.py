@@ -21,6 +21,7 @@ from rnnkit.cuda.report import library_lines
 FLOORS = {"float64": 1e-12, "float32": 2e-6, "float16": 2 * 2**-10, "bfloat16": 2 * 2**-7}
 PEERS_OPTIONS = ("dtype", "bias", "proj_size", "activation")  # for any other, the peers run the plain cell
 HOPELESS = 4  # a way that takes this many times as long as cuDNN's plain algorithm is timed only once
+UNTIL_REPLAYED = 5  # further calls, by the last of which rnnkit has built its graphs
 MODULE = "module"  # among rnnkit's backends, this stands for rnnkit.torch
 GRAPH, PADDED = " graph", " padded"  # endings of the contenders' names
 ALGORITHMS = [algorithm.name for algorithm in Algorithm]
@@ -105,6 +106,8 @@ class Race:
         result = runner.run()
         if want is not None:
             self.errors[name] = error_of(runner.outputs(result), want, self.trains and self.workload.has_kinks)
+        for _ in range(UNTIL_REPLAYED * (name in self.backends)):
+            runner.run()
         self.times[name] = once(runner)
         if (
             name.partition(" ")[0] in ("torch", self.backends[0])

@@ -11,8 +11,9 @@ RK_INLINE void advance(const Arguments& a) {
   typename Stage::Input input = {};
   if (Stage::INPUTS) input = Stage::inputs(a.layer, at.direction, row.index)[at.unit];
   real recurrent[Stage::GATES];
+  const real scale = a.scales ? a.scales[at.line] : 1;
   for (int i = 0; i < Stage::GATES; i++)
-    recurrent[i] = a.products[(at.line * Stage::GATES + i) * Stage::UNITS + at.unit];
+    recurrent[i] = scale * a.products[at.line * Stage::PRODUCT_PITCH + i * Stage::UNITS + at.unit];
   real h = a.h[at.state], carry = a.carry[at.state];
   const Unit unit = Stage::prepare(Stage::parameters(a.layer, at.direction, at.unit), row, input);
   const auto kept = Kept<INDEX>::of(unit, row.reset, recurrent, h, carry);

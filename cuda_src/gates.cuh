@@ -6,9 +6,10 @@
 
 struct Arguments {
   Layer layer;
-  const real* products;  // [DIRECTIONS, batch, gates, units]: the stage's recurrent products; backwards, without gates
+  const real* products;  // [DIRECTIONS, batch, gates * units padded to 8]; backwards, [DIRECTIONS, batch, units]
   Stored* operands;      // [DIRECTIONS, batch, units]: what the next product multiplies; backwards, with gates
   real *h, *carry;       // [DIRECTIONS, batch, HIDDEN]
+  const float* scales;   // [DIRECTIONS, batch], by which the products are still to be multiplied, or null
   int step;
 };
 

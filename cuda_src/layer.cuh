@@ -39,6 +39,7 @@ struct Stage {
   typedef typename Select<INDEX == 0, equations::FIRST_EQUATION, equations::LAST_EQUATION>::Type Equation;
   static constexpr bool FIRST = INDEX == 0, LAST = INDEX == STAGES - 1;
   static constexpr int GATES = Equation::GATES, UNITS = LAST ? OUTPUT : HIDDEN, DEPTH = FIRST ? OUTPUT : HIDDEN;
+  static constexpr int PRODUCT_PITCH = (GATES * UNITS + 7) / 8 * 8;  // where cuBLAS multiplies
   static constexpr bool READS_H = Equation::READS_H, WRITES_H = READS_H || LAST, USES_CARRY = Equation::USES_CARRY;
 
   struct Parameters {

@@ -1,4 +1,4 @@
-// Prepares float32 rows for one float16 product that has float32's accuracy (rnnkit/cuda/input_product.py).
+// Prepares float32 rows for one float16 product that has float32's accuracy (rnnkit/cuda/split.py).
 #include "split.cuh"
 
 struct Arguments {

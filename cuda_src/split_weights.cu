@@ -1,4 +1,4 @@
-// The weights that go with the rows of split_rows.cu (rnnkit/cuda/input_product.py). Macro: THREADS.
+// The weights that go with the rows of split_rows.cu (rnnkit/cuda/split.py). Macro: THREADS.
 #include "split.cuh"
 
 struct Arguments {

@@ -14,8 +14,9 @@ struct Arguments {
   const Stored* x;                 // [batch, input_size]
   Stored* output;                  // [batch, HIDDEN]: what the first of two stages leaves for the second
   real *h, *carry;                 // likewise
-  const Stored* input_products;    // [batch, GATES * UNITS], with rows padded to 8: cuBLAS's
+  const Stored* input_products;    // [batch, PRODUCT_PITCH]: cuBLAS's
   const real* recurrent_products;  // likewise
+  const float* scales[2];          // [batch], by which each of those is still to be multiplied, or null
   LayerWeights weights;
   int input_size;
   int unit_warps;  // 1 or WARPS
@@ -144,11 +145,12 @@ extern "C" __global__ void step(const __grid_constant__ Arguments a) {
   const int64 thread = (int64)blockIdx.x * blockDim.x + threadIdx.x, sequence = thread / UNITS;
   if (sequence >= a.layer.batch.size) return;
   const int unit = thread % UNITS;
-  const int64 first = sequence * ((GATES * UNITS + 7) / 8 * 8) + unit;
+  const int64 first = sequence * Own::PRODUCT_PITCH + unit;
+  const auto scale = [&](int i) { return a.scales[i] ? a.scales[i][sequence] : 1; };
   real input[GATES] = {}, recurrent[GATES] = {};
   for (int gate = 0; gate < GATES; gate++) {
-    if (Own::INPUTS) input[gate] = (real)a.input_products[first + gate * UNITS];
-    if (a.operand()) recurrent[gate] = a.recurrent_products[first + gate * UNITS];
+    if (Own::INPUTS) input[gate] = scale(0) * (real)a.input_products[first + gate * UNITS];
+    if (a.operand()) recurrent[gate] = scale(1) * a.recurrent_products[first + gate * UNITS];
   }
   Cell(a, sequence, unit).apply(input, recurrent);
 }

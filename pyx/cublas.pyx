@@ -25,17 +25,17 @@ cdef class Multiply:
     cdef SetStream set_stream
     cdef SetWorkspace set_workspace
     cdef GemmStridedBatched gemm
-    cdef object failure, lock, owner
+    cdef object failure, lock, shared
     cdef pointer handle
     cdef size_t workspace_size
     cdef int operand_type, result_type, compute
     cdef bint x_transposed, weights_transposed
 
-    def __init__(self, functions, failure, lock, owner, size_t workspace_size, types, transposed):
+    def __init__(self, functions, failure, lock, shared, size_t workspace_size, types, transposed):
         self.set_stream = <SetStream><pointer>functions[0]
         self.set_workspace = <SetWorkspace><pointer>functions[1]
         self.gemm = <GemmStridedBatched><pointer>functions[2]
-        self.failure, self.lock, self.owner, self.handle = failure, lock, owner, owner.handle
+        self.failure, self.lock, self.shared, self.handle = failure, lock, shared, shared.owner.handle
         self.workspace_size = workspace_size
         self.operand_type, self.result_type, self.compute = types
         self.x_transposed, self.weights_transposed = transposed

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from rnnkit.cuda.owner import Owner
+from rnnkit.cuda.cublas import Handle
 from rnnkit.cuda.script import Stream
 
 class Multiply:
@@ -10,7 +10,7 @@ class Multiply:
         functions: Sequence[int],
         failure: Callable[[str, int], Exception],
         lock: AbstractContextManager[object],
-        owner: Owner,
+        shared: Handle,
         workspace_size: int,
         types: tuple[int, int, int],
         transposed: tuple[bool, bool],

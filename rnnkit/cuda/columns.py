@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from rnnkit.cuda.input_product import ALIGNMENT
+from rnnkit.cuda.cublas import ALIGNMENT
 from rnnkit.cuda.memory import aligned
 from rnnkit.network import Network
 

@@ -14,6 +14,8 @@ from rnnkit.cuda.owner import Owner
 # Each call brings its own, so that calls on several streams, and captured ones, share nothing.
 WORKSPACE_BYTES = 4 << 20
 
+ALIGNMENT = 8  # elements: rows that are multiples of this get the quickest kernels
+
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
@@ -28,12 +30,12 @@ _CALL = 20  # microseconds
 
 
 class Handle:
-    """The layers on one GPU share one, which goes with the last of them. Get it from `handle`."""
+    """The layers on one GPU share one, which goes with the last of their products. Get it from `handle`."""
 
     def __init__(self, device: Device) -> None:
         created = ctypes.c_void_p()
         _call("cublasCreate_v2", ctypes.byref(created))
-        self._owner = Owner("cublas_handle", created.value or 0, _destroy, device)
+        self.owner = Owner("cublas_handle", created.value or 0, _destroy, device)
         self._lock = threading.Lock()
         _call("cublasSetMathMode", created, _DISALLOW_REDUCED_PRECISION_REDUCTION)
 
@@ -45,7 +47,7 @@ class Handle:
         functions = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _PER_PRODUCT]
         compute = {"float64": _COMPUTE_64F, "float32": _COMPUTE_TF32 if tf32 else _COMPUTE_32F}.get(operands)
         types = (_TYPES[operands], _TYPES[results], compute or _COMPUTE_32F)
-        return Multiply(functions, _failure, self._lock, self._owner, WORKSPACE_BYTES, types, transposed)
+        return Multiply(functions, _failure, self._lock, self, WORKSPACE_BYTES, types, transposed)
 
 
 _handles = weakref.WeakValueDictionary[Device, Handle]()

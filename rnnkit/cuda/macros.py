@@ -4,8 +4,8 @@ import math
 
 from rnnkit.activations import Activation
 from rnnkit.cuda.columns import Columns
+from rnnkit.cuda.cublas import ALIGNMENT
 from rnnkit.cuda.dtypes import DTYPES
-from rnnkit.cuda.input_product import ALIGNMENT
 from rnnkit.cuda.memory import aligned
 from rnnkit.cuda.sequences import BATCH_FIELDS
 from rnnkit.network import CellOptions, Config, Network

@@ -56,8 +56,9 @@ class Preparation:
     def __init__(
         self, arranger: Arranger, forms: Sequence[Form], product: InputProduct | None = None, splits: bool = False
     ) -> None:
-        self._arranger, self._forms, self._product, self._splits = arranger, forms, product, splits
-        input_sizes = (product.weights_bytes, product.split_bytes * splits) if product else (0, 0)
+        self._arranger, self._forms, self._product = arranger, forms, product
+        self._split = product.split if product and splits else None
+        input_sizes = (product.weights_bytes if product else 0, self._split.weights_bytes if self._split else 0)
         *self._starts, self.size = memory.lay_out(*arranger.sizes, *input_sizes, *(form.size for form in forms))
 
     def run(self, stream: Stream, stages: list[int], target: int) -> Ready:
@@ -67,9 +68,9 @@ class Preparation:
         parameters, scales, input, split, *recurrent = [target + start for start in self._starts]
         input, *depths = (input, product.depth, product.padded_depth) if product else (0, 0, 0)
         arranger.launch(stream, arranger.grid, *stages, parameters, scales, input, *depths)
-        if product and self._splits:
-            product.split(stream, input, split)
+        if self._split:
+            self._split.split(stream, input, split)
         written = dict(zip(self._forms, recurrent, strict=True))
         for form, pointer in written.items():
             form.write(stream, stages, scales, pointer)
-        return Ready(stages, parameters, scales, Weights(stages, input, split * self._splits), written)
+        return Ready(stages, parameters, scales, Weights(stages, input, split if self._split else 0), written)

@@ -5,7 +5,7 @@ Several are one launch, which the host queues in a fraction of the time that one
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from rnnkit.cuda import kernel
@@ -120,7 +120,7 @@ class Products:
         tiles = _tiles(dtype, cuts)
         self._kernels = dict(zip(tiles, _kernels(device, dtype, transposed, tiles, has_group_mma(device)), strict=True))
 
-    def run(
+    def launcher(
         self,
         stream: Stream,
         division: Division,
@@ -131,8 +131,8 @@ class Products:
         adds: bool = False,
         segment_stride: int = 0,
         part_stride: int = 0,
-    ) -> None:
-        """The arguments are the header's. With a `segment_stride`, there are two segments."""
+    ) -> Callable[[], None]:
+        """What queues the products. The arguments are the header's. With a `segment_stride`, there are two segments."""
         tile, segments = division.tile, 2 if segment_stride else 1
         parts, part_chunks = division.parts(depth, segments)
         fields: list[int] = []
@@ -141,7 +141,9 @@ class Products:
             tiles += ceil(job[6], tile.size) * ceil(job[7], tile.size)
             fields += (*job, tiles)
         shared = (part_stride, part_chunks, left_pitch, depth, segments, segment_stride, adds, rounds)
-        self._kernels[tile].launch(stream, (tiles, parts, 1), *shared, *fields, *_UNUSED[len(fields) :])
+        return functools.partial(
+            self._kernels[tile].launch, stream, (tiles, parts, 1), *shared, *fields, *_UNUSED[len(fields) :]
+        )
 
 
 def has_group_mma(device: Device) -> bool:

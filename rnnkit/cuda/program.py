@@ -7,11 +7,11 @@ from rnnkit.batch import Batch
 from rnnkit.cuda import cublas, memory
 from rnnkit.cuda.backend import Prepared
 from rnnkit.cuda.dtypes import DTYPES
-from rnnkit.cuda.input_product import Room
 from rnnkit.cuda.parameters import Addresses
 from rnnkit.cuda.preparation import Ready
 from rnnkit.cuda.script import Stream, script
 from rnnkit.cuda.sequences import DeviceBatch, Table
+from rnnkit.cuda.split import Room
 from rnnkit.cuda.stack import Stack, Steps
 from rnnkit.network import Config
 

@@ -70,7 +70,7 @@ class Stack:
     def _upload(self) -> OwnWeights:
         """In every form, so that no later batch has to wait for one."""
         uploaded, addresses = parameters.upload(self.device, self.network)
-        preparations = [Preparation(self.arranger, self.loop.forms, each, each.may_split) for each in self.products]
+        preparations = [Preparation(self.arranger, self.loop.forms, each, splits=True) for each in self.products]
         *starts, size = memory.lay_out(*(each.size for each in preparations))
         prepared = Memory(self.device, size)
         prepared.share()

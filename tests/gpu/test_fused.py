@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from rnnkit.cuda import compiler
-from rnnkit.cuda.fused import planner, step, teams
+from rnnkit.cuda.fused import planner, teams
 from rnnkit.cuda.fused.layout import Limits, Team
 from tests.agreement import assert_matches_reference, assert_same_results
 from tests.gpu.support import DTYPES, assert_gradients_match, cuda_torch, make, moved, needs_gpu
 from tests.gpu.tiers import TEAMS, TIERS, check_many_tiles, force
 from tests.processes import ROOT, run_script
-from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
+from tests.variants import EQUATIONS, normal, random_ragged, random_state
 
 pytestmark = needs_gpu
 
@@ -79,20 +79,6 @@ def test_narrow_layers_take_many_sequences_in_lanes(variant, hidden, dtype, monk
         assert net.plan(x).kernel == "lanes"
         assert_matches_reference(net, x, random_state(net, size))
         assert_gradients_match(net, x, random_state(net, size))
-
-
-@pytest.mark.parametrize("way", range(4), ids=["warps", "small", "large", "cublas"])
-@pytest.mark.parametrize(("variant", "dtype"), [*zip((*EQUATIONS, "lstm-peepholes"), itertools.cycle(DTYPES))])
-def test_a_single_step_has_kernels_of_its_own(way, variant, dtype, monkeypatch):
-    monkeypatch.setattr(step, "_quickest", lambda *given: step.Choice(1.0, step.ways(dtype)[way]))
-    net = make(variant, "fused", 601, 37, num_layers=2, dtype=dtype)
-    for size in (1, 70):
-        x, state = normal(1, size, 601), random_state(net, size)
-        assert net.plan(x).kernel == "step"
-        assert_matches_reference(net, x)
-        assert_matches_reference(net, x, state, None, random_resets(1, size), variant.startswith("lstm"))
-        assert_matches_reference(net.to(batch_first=True), x.swapaxes(0, 1), state)
-        assert_matches_reference(net, x, state, np.arange(size) % 2)
 
 
 def test_directions_that_do_not_fit_together_take_turns(monkeypatch):

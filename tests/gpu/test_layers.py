@@ -45,7 +45,8 @@ def test_random_layers_and_batches(backend, seed):
     direction = [{}, {"reverse": True}, {"bidirectional": True}][random.integers(3)]
     sizes = (random.integers(1, 70), random.choice([4, 33, 64, 128, 200, 256]), random.integers(1, 5))
     options = {"dtype": random.choice(DTYPES), "batch_first": bool(random.integers(2))}
-    net = make(random.choice(SERVED[backend]), backend, *sizes[:2], num_layers=sizes[2], **options, **direction)
+    hidden = min(sizes[1], 33) if (backend, options["dtype"]) == ("fused", "float64") else sizes[1]  # all that fits
+    net = make(random.choice(SERVED[backend]), backend, sizes[0], hidden, num_layers=sizes[2], **options, **direction)
     steps, size = random.integers(1, 20), random.choice([1, 2, 5, 16, 37])
     x = normal(*((size, steps) if options["batch_first"] else (steps, size)), sizes[0])
     lengths = random.integers(0, steps + 1, size) if random.integers(2) else None

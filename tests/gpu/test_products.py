@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 
-from rnnkit.cuda import blas, cublas, products
+from rnnkit.cuda import cublas, products, recurrent_product, split
 from tests.agreement import assert_matches_reference
 from tests.gpu.support import DTYPES, assert_gradients_match, make, needs_gpu
 from tests.variants import normal
@@ -21,7 +22,7 @@ def force(monkeypatch, size, parts=1):
         return products.Division(0 if size else math.inf, tile, parts if cuts else 1)
 
     monkeypatch.setattr(products, "divide", divide)
-    monkeypatch.setattr(blas, "_quickest_product", blas._quickest_product.__wrapped__)
+    monkeypatch.setattr(recurrent_product, "_quickest", recurrent_product._quickest.__wrapped__)
     monkeypatch.setattr(cublas, "is_misaligned", lambda *given: False)
 
 
@@ -47,6 +48,15 @@ def test_the_split_tile(rows, width, parts, as_on_ampere, monkeypatch):
     if as_on_ampere:
         monkeypatch.setattr(products, "has_group_mma", lambda device: False)
     check(rows, width)
+
+
+@each_shape
+@pytest.mark.parametrize("variant", ["gru", "lstm-projected"])
+def test_split_products_at_every_step(rows, width, variant, monkeypatch):
+    force(monkeypatch, None)
+    monkeypatch.setattr(split, "microseconds", lambda dtype, tf32, rows, width, depth: 0 if depth >= 16 else math.inf)
+    net = make(variant, "blas", width, 601, bidirectional=True)
+    assert_matches_reference(net, normal(*rows, width), lengths=np.arange(rows[1]) % (rows[0] + 1))
 
 
 def test_cublas_takes_tf32_if_it_may(monkeypatch):

@@ -140,11 +140,11 @@ def test_cudnn_names_its_limit_of_steps():
         make("rnn", "cudnn").vjp(np.zeros((65536, 1, 5)))
 
 
-@pytest.mark.parametrize(("bidirectional", "cudnn_entries"), [(False, 1), (True, 0)])
-def test_auto_trains_float64(bidirectional, cudnn_entries):
-    net = stacked("lstm", "auto", dtype="float64", bidirectional=bidirectional)
-    assert_gradients_match(net, normal(6, 5, 5), random_state(net, 5), LENGTHS)
-    assert len(net.cudnn_cache) == cudnn_entries
+@pytest.mark.parametrize(("hidden", "backend"), [(17, "fused"), (150, "blas")])
+def test_auto_trains_float64(hidden, backend):
+    net, x = stacked("lstm", "auto", hidden_size=hidden, dtype="float64"), normal(6, 5, 5)
+    assert net.plan(x).backend == backend
+    assert_gradients_match(net, x, random_state(net, 5), LENGTHS)
 
 
 def test_a_cpu_layer_refuses_gradients_on_the_gpu():

@@ -106,12 +106,14 @@ class Lanes:
         fields = LAYER_FIELDS + STAGE_FIELDS * network.config.directions * len(group.shapes)
         self._kernel = Kernel(function, fields, group.block_threads, group.shared_bytes)
         self._group, self._directions = group, network.config.directions
+        self._block_sequences = group.block_threads // group.size
+        self.cycles = functools.lru_cache(1024)(self._find_cycles)
         self._multiprocessors, self._resident = device.multiprocessors, self._kernel.blocks_per_multiprocessor()
 
-    def cycles(self, sequences: int, directions: int) -> float:
+    def _find_cycles(self, sequences: int, directions: int) -> float:
         """For one step of them all."""
         group = self._group
-        blocks = ceil(directions * ceil(sequences * group.size, group.block_threads), self._multiprocessors)
+        blocks = ceil(directions * ceil(sequences, self._block_sequences), self._multiprocessors)
         warps = ceil(min(blocks, self._resident) * group.block_threads, LANES * _SCHEDULERS)
         return group.cycles(warps) * max(1, blocks / self._resident)
 
@@ -119,7 +121,7 @@ class Lanes:
         return "lanes", f"threads for each sequence: {self._group.size}"
 
     def steps(self, batch: Batch, layers: int = 1) -> Steps:
-        wanted = ceil(batch.size * self._group.size, self._group.block_threads)
+        wanted = ceil(batch.size, self._block_sequences)
         grid = (min(wanted, ceil(self._multiprocessors * self._resident, self._directions)), self._directions, 1)
         launch = self._kernel.launch
 

@@ -1,17 +1,19 @@
 """A single step, as in streaming: one launch of cuda_src/step.cu for each stage of each layer."""
 
 import functools
+import itertools
 from typing import Literal, NamedTuple, TypeAlias
 
 from rnnkit.batch import Batch
 from rnnkit.cuda import cublas, kernel, memory, products
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.fused import step_product
 from rnnkit.cuda.fused.layout import LANES
-from rnnkit.cuda.input_product import ALIGNMENT
+from rnnkit.cuda.fused.step_product import StepProduct
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.macros import LAYER_FIELDS, arithmetic_dtype, layer_macros
-from rnnkit.cuda.memory import aligned, ceil
+from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.parameters import FIELD_COUNT, INPUT, RECURRENT, STAGE_FIELDS, Addresses, Shape
 from rnnkit.cuda.products import Tile
 from rnnkit.cuda.program import Program, States
@@ -35,6 +37,7 @@ _MULTIPLICATIONS = 1.9e6  # in a microsecond
 class Choice(NamedTuple):
     microseconds: float
     way: Way
+    depths: tuple[int, int]  # of the input, which is 0 for a stage without it, and of the recurrent product
 
 
 def serves(config: Config, batch: Batch) -> bool:
@@ -51,7 +54,7 @@ def macros_of(way: Way) -> dict[str, object]:
 
 def load(device: Device, network: Network) -> Kernels:
     macros, stages = layer_macros(network, may_be_packed=False), len(network.layout)
-    fields = f"{LAYER_FIELDS}6P{STAGE_FIELDS * stages}2i"
+    fields = f"{LAYER_FIELDS}8P{STAGE_FIELDS * stages}2i"
 
     def one(key: tuple[int, Way]) -> Kernel:
         stage, way = key
@@ -74,41 +77,56 @@ def describe(device: Device, network: Network, sequences: int) -> str:
     return f"products by {f'tiles of {way.size} sequences' if isinstance(way, Tile) else way}"
 
 
+class _Stage(NamedTuple):
+    """Of one layer."""
+
+    kernel: Kernel
+    grid: tuple[int, int, int]
+    unit_warps: int
+    products: list[StepProduct | None]  # of the input, and the recurrent one
+
+
 class StepProgram(Program):
     def __init__(self, stack: Stack, batch: Batch, kernels: Kernels) -> None:
         super().__init__(stack, batch)
-        config, real = stack.config, arithmetic_dtype(stack.config)
-        self._states, self._shapes, self._size = States(config, batch), Shape.of_stages(stack.network), batch.size
-        self._kernels, self._choices = kernels, _choices(stack.device, stack.network, batch.size)
-        handle, column_bytes = cublas.handle(stack.device), batch.size * DTYPES[real].size
-        self._multipliers = [handle.multiply(config.dtype, results, config.tf32) for results in (config.dtype, real)]
-        sizes = [(len(self._shapes) - 1) * config.hidden_size * column_bytes] * 3 + [0] * 3
-        if any(choice.way == "cublas" for stages in self._choices for choice in stages):
-            sizes[3:] = *[max(map(_pitch, self._shapes)) * column_bytes] * 2, cublas.WORKSPACE_BYTES
-        *self._starts, self.scratch_bytes = memory.lay_out(*sizes)
+        config, shapes, size = stack.config, Shape.of_stages(stack.network), batch.size
+        self._states, real = States(config, batch), arithmetic_dtype(config)
+
+        def stage(index: int, choice: Choice) -> _Stage:
+            (_, way, depths), shape = choice, shapes[index]
+            warps, width = _WARPS if sum(depths) >= _SHARED_DEPTH and size < _WARPS else 1, shape.gates * shape.units
+            own = [
+                StepProduct(stack.device, config, results, size, width, depth) if depth and way == "cublas" else None
+                for results, depth in zip((config.dtype, real), depths, strict=True)
+            ]
+            return _Stage(kernels[index, way], _grid(shape, way, size, warps), warps, own)
+
+        layers = _choices(stack.device, stack.network, size)
+        self._layers = [list(itertools.starmap(stage, enumerate(choices))) for choices in layers]
+        pairs = [each.products for stages in self._layers for each in stages]
+        rooms = [max(each.scratch_bytes if each else 0 for each in alike) for alike in zip(*pairs, strict=True)]
+        between = (len(shapes) - 1) * size * config.hidden_size * DTYPES[real].size
+        *self._starts, self.scratch_bytes = memory.lay_out(between, between, between, *rooms)
 
     def run(
         self, stream: Stream, weights: Addresses, scratch: int, batch: DeviceBatch, pointers: tuple[int, ...]
     ) -> None:
         stack, (x, h0, c0, _, y, h, c, cells) = self.stack, pointers
-        *rooms, workspace = [scratch + start for start in self._starts]  # as in the kernel's Arguments
+        rooms = [scratch + start for start in self._starts]  # as in the kernel's Arguments
         weights = stack.own.addresses if stack.own else weights
-        for layer, choices in enumerate(self._choices):
+        for layer, stages in enumerate(self._layers):
             states, places = self._states.of_layer(layer, h0, c0, h, c), stack.places.of_layer(layer, weights)
-            input_size = stack.config.layer_input_size(layer)
-            fields = (*batch, 0, 0, 0, *states, y, cells, 0, 0, x, *rooms, *places, input_size)
-            for stage, (shape, (_, way)) in enumerate(zip(self._shapes, choices, strict=True)):
-                if way == "cublas":
-                    own, operand = places[stage * FIELD_COUNT :], rooms[0] if stage else states[0]
-                    factors = (x, own[INPUT], input_size), (operand, own[RECURRENT], shape.depth)
-                    for multiply, (left, right, depth), results in zip(
-                        self._multipliers, factors, rooms[3:], strict=True
-                    ):
-                        if left and right:
-                            sizes = (self._size, shape.gates * shape.units, depth, depth, depth, _pitch(shape))
-                            multiply(stream, workspace, left, right, results, *sizes)
-                warps = _WARPS if input_size + shape.depth >= _SHARED_DEPTH and self._size < _WARPS else 1
-                self._kernels[stage, way].launch(stream, _grid(shape, way, self._size, warps), *fields, warps)
+            fields, input_size = (
+                (*batch, 0, 0, 0, *states, y, cells, 0, 0, x, *rooms),
+                stack.config.layer_input_size(layer),
+            )
+            for index, (stage, grid, warps, (of_input, recurrent)) in enumerate(stages):
+                own, operand = places[index * FIELD_COUNT :], rooms[0] if index else states[0]
+                scales = (
+                    of_input.run(stream, x, own[INPUT], rooms[3]) if of_input else 0,
+                    recurrent.run(stream, operand, own[RECURRENT], rooms[4]) if recurrent and operand else 0,
+                )
+                stage.launch(stream, grid, *fields, *scales, *places, input_size, warps)
             x = states[2]  # each layer overwrites y and cells, so the next one reads h
 
 
@@ -137,15 +155,14 @@ def _quickest(device: Device, dtype: str, tf32: bool, shape: Shape, input_size: 
         if way == "warps":
             return _START + sequences * (shape.units * _UNIT + columns * sum(depths) / _MULTIPLICATIONS)
         moved = sequences * (2 * columns + 3 * shape.units) * DTYPES[dtype].size / cublas.BYTES_IN_MICROSECOND
-        return _START + moved + sum(cublas.microseconds(dtype, tf32, sequences, columns, each, each) for each in depths)
+        return (
+            _START
+            + moved
+            + sum(min(step_product.microseconds(dtype, tf32, sequences, columns, each)) for each in depths)
+        )
 
     best = min(ways(dtype)[sequences > _MOST_FOR_WARPS :], key=time_of)
-    return Choice(time_of(best), best)
-
-
-def _pitch(shape: Shape) -> int:
-    """Of cuBLAS's products."""
-    return aligned(shape.gates * shape.units, ALIGNMENT)
+    return Choice(time_of(best), best, (input_size, shape.depth))
 
 
 def _grid(shape: Shape, way: Way, sequences: int, warps: int = 1) -> tuple[int, int, int]:

@@ -72,7 +72,9 @@ class Multiplier:
                 target, scratch = scratch, scratch + self._real_size * rows * width
             jobs.append((left, right, second_right, target, pitch, width, rows, width, 1))
         whole, segment_stride = parts == 1, self._segment_width * (segments - 1)
-        self._own.run(stream, division, jobs, depth, self._pitch, whole, adds and whole, segment_stride, elements)
+        self._own.launcher(
+            stream, division, jobs, depth, self._pitch, whole, adds and whole, segment_stride, elements
+        )()
         return sums
 
     def _run_library(self, stream: Stream, workspace: int, sizes: Sizes, operands: list[Operands], adds: bool) -> None:

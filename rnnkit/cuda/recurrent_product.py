@@ -1,0 +1,115 @@
+"""One stage's product for one step of the "blas" backend, in every direction. The context must be current."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rnnkit.batch import Batch
+from rnnkit.cuda import cublas, memory, products, split
+from rnnkit.cuda.device import Device
+from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.macros import arithmetic_dtype
+from rnnkit.cuda.parameters import Shape
+from rnnkit.cuda.products import Division, Products, Sizes
+from rnnkit.cuda.script import Stream
+from rnnkit.cuda.split import Room, SplitProduct
+from rnnkit.network import Config
+
+
+class Method(NamedTuple):
+    microseconds: float
+    division: Division | None = None  # of rnnkit's own product; None for cuBLAS
+    splits: bool = False
+
+
+class Costs(NamedTuple):
+    device: Device
+    dtype: str
+    tf32: bool
+    directions: int
+    shape: Shape
+    backwards: bool
+
+    @classmethod
+    def of(cls, device: Device, config: Config, shape: Shape, backwards: bool = False) -> "Costs":
+        return cls(device, config.dtype, config.tf32, config.directions, shape, backwards)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The product's width and depth."""
+        columns = self.shape.gates * self.shape.units
+        return (self.shape.depth, columns) if self.backwards else (columns, self.shape.depth)
+
+    def of_batch(self, batch: Batch) -> Method:
+        """For all of its steps, with the splitting of the weights if that pays."""
+        rows = products.rounded_up(batch.mean_running)
+        plain, any_way = (batch.steps * _quickest(self, rows, may_split).microseconds for may_split in (False, True))
+        any_way += self.directions * split.weights_microseconds(*self.sizes)
+        return Method(min(plain, any_way), splits=any_way < plain)
+
+
+class RecurrentProduct:
+    """Operands [directions, size, depth] give results [directions, size, `pitch`], of which some first rows count."""
+
+    def __init__(self, device: Device, config: Config, shape: Shape, backwards: bool) -> None:
+        real, self._costs = arithmetic_dtype(config), Costs.of(device, config, shape, backwards)
+        width, depth = self._costs.sizes
+        self.pitch = width if backwards else memory.aligned(width, cublas.ALIGNMENT)
+        self._item_size, self._real_size = DTYPES[config.dtype].size, DTYPES[real].size
+        self._multiply = cublas.handle(device).multiply(config.dtype, real, config.tf32, (False, not backwards))
+        able = device.capability >= products.LEAST_CAPABILITY
+        self._own = Products(device, config.dtype, (False, backwards)) if able else None
+        may_split = not backwards and split.serves(config.dtype, config.tf32, depth)
+        self._split = SplitProduct(device, width, depth) if may_split else None
+
+    def room_bytes(self, batch: Batch) -> int:
+        """For splitting: the weights' parts, the rows' scales, and their parts. 0 where that does not pay."""
+        return self._room(self._split, batch.size)[-1] if self._split and self._costs.of_batch(batch).splits else 0
+
+    def prepare(self, stream: Stream, weights: int, room: int) -> None:
+        width, depth = self._costs.sizes
+        if room and self._split:
+            for i in range(self._costs.directions):
+                self._split.split(stream, weights + i * 4 * width * depth, room + i * self._split.weights_bytes)
+
+    def launcher(
+        self, stream: Stream, workspace: int, operands: int, weights: int, results: int, size: int, room: int, rows: int
+    ) -> tuple[Callable[[], None], int]:
+        """What queues it, and the scales [directions, size] by which the results are still to be multiplied, or 0."""
+        costs, (width, depth) = self._costs, self._costs.sizes
+        directions, pitch = range(costs.directions), costs.shape.depth
+        left, right = self._item_size * size * depth, self._item_size * width * depth
+        target = self._real_size * size * self.pitch
+        _, division, splits = _quickest(costs, products.rounded_up(rows), room > 0)
+        if splits and (product := self._split):
+            _, scales, parts, _ = (room + start for start in self._room(product, size))
+
+            def in_parts() -> None:
+                for i in directions:
+                    own = Room(workspace, results + i * target, scales + i * 4 * size, parts)
+                    product.run(stream, operands + i * left, rows, room + i * product.weights_bytes, own)
+
+            return in_parts, scales
+        if division and self._own:
+            jobs = [
+                (operands + i * left, weights + i * right, 0, results + i * target, pitch, self.pitch, rows, width, 1)
+                for i in directions
+            ]
+            return self._own.launcher(stream, division, jobs, depth, depth, rounds=False), 0
+        sizes = (rows, width, depth, depth, pitch, self.pitch, False, costs.directions, size)
+        return functools.partial(self._multiply, stream, workspace, operands, weights, results, *sizes), 0
+
+    def _room(self, product: SplitProduct, size: int) -> list[int]:
+        directions = self._costs.directions
+        return memory.lay_out(directions * product.weights_bytes, directions * 4 * size, product.parts_bytes(size))
+
+
+@functools.lru_cache(4096)
+def _quickest(costs: Costs, rows: int, may_split: bool) -> Method:
+    (device, dtype, tf32, directions, shape, _), (width, depth) = costs, costs.sizes
+    own = products.divide(device, dtype, Sizes(((rows, width),) * directions, depth))
+    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, shape.depth)
+    methods = [Method(own.microseconds, own), Method(library)]
+    if may_split:
+        methods.append(Method(directions * split.microseconds(dtype, tf32, rows, width, depth), splits=True))
+    return min(methods, key=lambda method: method.microseconds)
