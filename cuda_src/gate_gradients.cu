@@ -9,7 +9,7 @@ RK_INLINE void go_back(const Arguments& a) {
   const Place<Stage::UNITS> at(a.layer.batch);
   // The last product is added one step after the end.
   if (at.sequence.index < 0 || a.step >= at.sequence.length + Stage::LAST) return;
-  const real product = Stage::LAST && a.step == 0 ? 0 : a.products[at.line * Stage::UNITS + at.unit];
+  const real product = Stage::LAST && a.step == 0 ? 0 : a.products[at.line * product_pitch(Stage::UNITS) + at.unit];
   real d_h = a.h[at.state] + (Stage::LAST ? product : 0), d_carry = a.carry[at.state];
   if (a.step < at.sequence.length) {
     const auto row = Gradients::row(a.layer, at.direction, at.sequence, a.step);
@@ -17,8 +17,8 @@ RK_INLINE void go_back(const Arguments& a) {
     const auto slopes = Gradients::prepare(at.direction, Stage::parameters(a.layer, at.direction, at.unit), loaded);
     const auto d = Gradients::backward(slopes, row.reset, product, d_h, d_carry);
     Gradients::write(a.layer, at.direction, row.index, at.unit, d);
-    for (int i = 0; i < Stage::GATES; i++)
-      a.operands[(at.line * Stage::GATES + i) * Stage::UNITS + at.unit] = Stored(row.reset ? 0 : d.of_product(i));
+    Stored* const operands = a.operands + at.line * operand_pitch(Stage::GATES * Stage::UNITS) + at.unit;
+    for (int i = 0; i < Stage::GATES; i++) operands[i * Stage::UNITS] = Stored(row.reset ? 0 : d.of_product(i));
   }
   if (Stage::WRITES_H) a.h[at.state] = d_h;
   if (Stage::USES_CARRY) a.carry[at.state] = d_carry;

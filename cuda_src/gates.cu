@@ -13,14 +13,15 @@ RK_INLINE void advance(const Arguments& a) {
   real recurrent[Stage::GATES];
   const real scale = a.scales ? a.scales[at.line] : 1;
   for (int i = 0; i < Stage::GATES; i++)
-    recurrent[i] = scale * a.products[at.line * Stage::PRODUCT_PITCH + i * Stage::UNITS + at.unit];
+    recurrent[i] =
+        scale * a.products[at.line * product_pitch(Stage::GATES * Stage::UNITS) + i * Stage::UNITS + at.unit];
   real h = a.h[at.state], carry = a.carry[at.state];
   const Unit unit = Stage::prepare(Stage::parameters(a.layer, at.direction, at.unit), row, input);
   const auto kept = Kept<INDEX>::of(unit, row.reset, recurrent, h, carry);
   const real output = Stage::forward(at.direction, unit, row.reset, recurrent, h, carry);
   if (Stage::WRITES_H) a.h[at.state] = h;
   if (Stage::USES_CARRY) a.carry[at.state] = carry;
-  a.operands[at.line * Stage::UNITS + at.unit] = Stored(output);
+  a.operands[at.line * operand_pitch(Stage::UNITS) + at.unit] = Stored(output);
   Stage::write_results(a.layer, at.direction, row.index, at.unit, output, carry);
   if (RECORDS) kept.write(a.layer, at.direction, row.index, at.unit, output);
 }

@@ -6,10 +6,12 @@
 
 struct Arguments {
   Layer layer;
-  const real* products;  // [DIRECTIONS, batch, gates * units padded to 8]; backwards, [DIRECTIONS, batch, units]
-  Stored* operands;      // [DIRECTIONS, batch, units]: what the next product multiplies; backwards, with gates
-  real *h, *carry;       // [DIRECTIONS, batch, HIDDEN]
-  const float* scales;   // [DIRECTIONS, batch], by which the products are still to be multiplied, or null
+  // [DIRECTIONS, batch, product_pitch]: the stage's recurrent products, as [gates, units]; backwards, without gates
+  const real* products;
+  // [DIRECTIONS, batch, operand_pitch]: what the next product multiplies, as [units]; backwards, with gates
+  Stored* operands;
+  real *h, *carry;      // [DIRECTIONS, batch, HIDDEN]
+  const float* scales;  // [DIRECTIONS, batch], by which the products are still to be multiplied, or null
   int step;
 };
 
@@ -32,7 +34,7 @@ extern "C" __global__ void begin(const Arguments a) {
   if (at.sequence.index < 0) return;
   a.carry[at.state] = a.layer.initial<HIDDEN>(a.layer.c0, at.direction, at.sequence, at.unit);
   const real h = a.h[at.state] = a.layer.initial<OUTPUT>(a.layer.h0, at.direction, at.sequence, at.unit);
-  if (at.unit < OUTPUT) a.operands[at.line * OUTPUT + at.unit] = Stored(h);
+  if (at.unit < OUTPUT) a.operands[at.line * operand_pitch(OUTPUT) + at.unit] = Stored(h);
 }
 
 extern "C" __global__ void finish(const Arguments a) {

@@ -32,6 +32,10 @@ struct Layer {
   }
 };
 
+// cuBLAS's quick kernels need rows that are multiples of 16 bytes apart.
+constexpr int product_pitch(int width) { return (width + 7) / 8 * 8; }
+constexpr int operand_pitch(int width) { return sizeof(Stored) == 2 ? product_pitch(width) : width; }
+
 RK_INLINE bool is_reversed(int direction) { return REVERSE || (DIRECTIONS == 2 && direction == 1); }
 
 template <int INDEX>
@@ -39,7 +43,6 @@ struct Stage {
   typedef typename Select<INDEX == 0, equations::FIRST_EQUATION, equations::LAST_EQUATION>::Type Equation;
   static constexpr bool FIRST = INDEX == 0, LAST = INDEX == STAGES - 1;
   static constexpr int GATES = Equation::GATES, UNITS = LAST ? OUTPUT : HIDDEN, DEPTH = FIRST ? OUTPUT : HIDDEN;
-  static constexpr int PRODUCT_PITCH = (GATES * UNITS + 7) / 8 * 8;  // where cuBLAS multiplies
   static constexpr bool READS_H = Equation::READS_H, WRITES_H = READS_H || LAST, USES_CARRY = Equation::USES_CARRY;
 
   struct Parameters {

@@ -1,4 +1,4 @@
-// Copies rows of 16-bit numbers to a pitch at which cuBLAS has its quick kernels (rnnkit/cuda/input_product.py).
+// Copies rows of 16-bit numbers to a pitch at which cuBLAS has its quick kernels (rnnkit/cuda/copies.py).
 #include "numbers.cuh"
 
 struct Arguments {

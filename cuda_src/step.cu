@@ -14,7 +14,7 @@ struct Arguments {
   const Stored* x;                 // [batch, input_size]
   Stored* output;                  // [batch, HIDDEN]: what the first of two stages leaves for the second
   real *h, *carry;                 // likewise
-  const Stored* input_products;    // [batch, PRODUCT_PITCH]: cuBLAS's
+  const Stored* input_products;    // [batch, product_pitch]: cuBLAS's
   const real* recurrent_products;  // likewise
   const float* scales[2];          // [batch], by which each of those is still to be multiplied, or null
   LayerWeights weights;
@@ -145,14 +145,16 @@ extern "C" __global__ void step(const __grid_constant__ Arguments a) {
   const int64 thread = (int64)blockIdx.x * blockDim.x + threadIdx.x, sequence = thread / UNITS;
   if (sequence >= a.layer.batch.size) return;
   const int unit = thread % UNITS;
-  const int64 first = sequence * Own::PRODUCT_PITCH + unit;
-  const auto scale = [&](int i) { return a.scales[i] ? a.scales[i][sequence] : 1; };
-  real input[GATES] = {}, recurrent[GATES] = {};
-  for (int gate = 0; gate < GATES; gate++) {
-    if (Own::INPUTS) input[gate] = scale(0) * (real)a.input_products[first + gate * UNITS];
-    if (a.operand()) recurrent[gate] = scale(1) * a.recurrent_products[first + gate * UNITS];
-  }
-  Cell(a, sequence, unit).apply(input, recurrent);
+  const int64 first = sequence * product_pitch(GATES * UNITS) + unit;
+  const Stored* const inputs = a.input_products + first;
+  Cell cell(a, sequence, unit);
+  real input[GATES] = {}, recurrent[GATES], scales[2];
+  for (int i = 0; i < 2; i++) scales[i] = sizeof(Stored) == 4 && a.scales[i] ? a.scales[i][sequence] : 1;
+  for (int gate = 0; gate < GATES; gate++)
+    recurrent[gate] = a.operand() ? a.recurrent_products[first + gate * UNITS] : 0;
+  for (int gate = 0; gate < Own::INPUTS; gate++) input[gate] = (real)inputs[gate * UNITS];
+  for (int gate = 0; gate < GATES; gate++) input[gate] *= scales[0], recurrent[gate] *= scales[1];
+  cell.apply(input, recurrent);
 }
 
 #endif

@@ -28,16 +28,20 @@ _LAYER, _GATES = 8, 3  # microseconds for the launches around a layer's steps, a
 class Stacked:
     """A preparation.Form: each stage's weights with one direction after the other, for one batched product."""
 
-    def __init__(self, network: Network) -> None:
-        directions, item_size = network.config.directions, DTYPES[network.config.dtype].size
-        sizes = [shape.gates * shape.units * shape.depth * item_size for shape in Shape.of_stages(network)]
+    def __init__(self, device: Device, network: Network) -> None:
+        dtype, directions, shapes = network.config.dtype, network.config.directions, Shape.of_stages(network)
+        sizes = [each.gates * each.units * cublas.padded(dtype, each.depth) * DTYPES[dtype].size for each in shapes]
         *self.starts, self.size = memory.lay_out(*(directions * size for size in sizes))
-        stages = list(zip(self.starts, sizes, strict=True))
-        self._copies = [(start + direction * size, size) for direction in range(directions) for start, size in stages]
+        stages = list(zip(self.starts, sizes, shapes, strict=True))
+        self._copies = [(start + i * size, size, shape) for i in range(directions) for start, size, shape in stages]
+        self._padder = copies.RowPadder(device) if DTYPES[dtype].size == 2 else None
 
     def write(self, stream: Stream, stages: list[int], unit_scales: int, target: int) -> None:
-        for source, (start, size) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
-            copies.fill(stream, target + start, source, size)
+        for source, (start, size, shape) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
+            if self._padder:
+                self._padder.run(stream, source, target + start, shape.gates * shape.units, shape.depth)
+            else:
+                copies.fill(stream, target + start, source, size)
 
 
 class _Kernels(NamedTuple):
@@ -51,7 +55,7 @@ class BlasLoop:
     def __init__(self, device: Device, network: Network) -> None:
         config = network.config
         self._device, self._network, self._shapes = device, network, Shape.of_stages(network)
-        self.forms = [Stacked(network)]
+        self.forms = [Stacked(device, network)]
         self._directions, self._hidden_size = config.directions, config.hidden_size
         self._real_size = DTYPES[arithmetic_dtype(config)].size
         self._loaded: dict[tuple[bool, bool], _Kernels] = {}
@@ -69,12 +73,9 @@ class BlasLoop:
         size, counts, (form,) = batch.size, _running(batch), self.forms
         begin, finish, kernels, multipliers = self._kernels(backwards, records)
         everyone, lines = self._grid(size, self._hidden_size), self._directions * size
-        state_bytes, gates_bytes = (
-            lines * self._real_size * count
-            for count in (self._hidden_size, MAX_GATES * self._hidden_size + cublas.ALIGNMENT)
-        )
+        state_bytes = lines * (self._hidden_size + cublas.ALIGNMENT) * self._real_size
         room_bytes = [each.room_bytes(batch) for each in multipliers]
-        *starts, scratch_bytes = memory.lay_out(*[state_bytes] * 3, gates_bytes, *room_bytes)
+        *starts, scratch_bytes = memory.lay_out(*[state_bytes] * 3, MAX_GATES * state_bytes, *room_bytes)
 
         def queue(stream: Stream, ready: Ready, layer: tuple[int, ...], workspace: int, scratch: int) -> None:
             by_unit, h, carry, by_gate, *rooms = (scratch + start for start in starts)
@@ -136,14 +137,18 @@ def least_microseconds(batch: Batch) -> float:
     return _LAYER + batch.steps * 2 * _GATES
 
 
-def microseconds(device: Device, network: Network, batch: Batch) -> float:
-    """An estimate for the steps of one layer, forwards."""
+def microseconds(device: Device, network: Network, batch: Batch, backwards: bool = False) -> float:
+    """An estimate for the steps of one layer."""
     config = network.config
     both_sizes = DTYPES[config.dtype].size + DTYPES[arithmetic_dtype(config)].size
     per_number = batch.mean_running * config.directions * both_sizes / cublas.BYTES_IN_MICROSECOND
     between = sum(_GATES + per_number * each.units * (each.gates + 3) for each in Shape.of_stages(network))
-    products = sum(Costs.of(device, config, each).of_batch(batch).microseconds for each in Shape.of_stages(network))
-    return _LAYER + per_number * 5 * config.hidden_size + batch.steps * between + products
+    products = sum(
+        Costs.of(device, config, each, backwards).of_batch(batch).microseconds for each in Shape.of_stages(network)
+    )
+    weights = sum(each.gates * each.units * each.depth for each in Shape.of_stages(network)) * config.directions
+    stacking = (backwards or network.weights is None) * weights * both_sizes / cublas.BYTES_IN_MICROSECOND
+    return _LAYER + stacking + per_number * 5 * config.hidden_size + batch.steps * between + products
 
 
 def _running(batch: Batch) -> list[int]:

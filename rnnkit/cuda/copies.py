@@ -83,6 +83,17 @@ def upload(device: Device, stream: Stream, source: Any, target: int) -> None:
         cu.cuMemcpyHtoDAsync(target, data, data.nbytes, stream)
 
 
+class RowPadder:
+    """Copies rows of 16-bit numbers, and fills each up with zeros to a multiple of 16 bytes."""
+
+    def __init__(self, device: Device) -> None:
+        self._launch = Kernel(kernel.function(device, "pad_rows.cu", "pad_rows"), "2P3i", _THREADS).launch
+
+    def run(self, stream: Stream, source: int, target: int, rows: int, width: int) -> None:
+        vectors = -(-width // 8)
+        self._launch(stream, -(-rows * vectors // _THREADS), source, target, rows, width, vectors)
+
+
 @functools.cache
 def _copy_kernel(device: Device, source: str, target: str, rank: int) -> Kernel:
     function = kernel.function(device, "copy.cu", "copy", SOURCE=source, TARGET=target, RANK=rank)

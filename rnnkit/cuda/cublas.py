@@ -1,6 +1,7 @@
 """Matrix products through cuBLAS. The device's context must be current."""
 
 import ctypes
+import math
 import threading
 import weakref
 
@@ -9,6 +10,7 @@ from rnnkit.cuda import libraries
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import CudaError
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.memory import aligned
 from rnnkit.cuda.owner import Owner
 
 # Each call brings its own, so that calls on several streams, and captured ones, share nothing.
@@ -23,10 +25,10 @@ _ALLOC_FAILED = 3
 _PER_PRODUCT = ("cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasGemmStridedBatchedEx")
 
 # As measured on Hopper.
-BYTES_IN_MICROSECOND = 2.5e6
-_MULTIPLICATIONS = {"float32": 24e6, "float64": 26e6, "tf32": 130e6, "float16": 300e6, "bfloat16": 300e6}  # likewise
-_MISALIGNED = 6  # how much slower tensor cores are fed from rows that are no multiple of 16 bytes
-_CALL = 20  # microseconds
+BYTES_IN_MICROSECOND = 3e6
+_MULTIPLICATIONS = {"float32": 23e6, "float64": 27e6, "tf32": 150e6, "float16": 330e6, "bfloat16": 330e6}  # likewise
+_MISALIGNED = 5.5  # how much slower tensor cores are fed from rows that are no multiple of 16 bytes
+_START, _ON_HOST = 5, 14  # microseconds
 
 
 class Handle:
@@ -57,6 +59,11 @@ def handle(device: Device) -> Handle:
     return _handles.get(device) or _handles.setdefault(device, Handle(device))
 
 
+def padded(dtype: str, width: int) -> int:
+    """The pitch of rnnkit's own rows of operands, as in cuda_src/layer.cuh."""
+    return aligned(width, ALIGNMENT) if DTYPES[dtype].size == 2 else width
+
+
 def is_misaligned(dtype: str, tf32: bool, pitch: int) -> bool:
     """Whether rows of this pitch keep it from its quick kernels."""
     size = DTYPES[dtype].size
@@ -64,15 +71,12 @@ def is_misaligned(dtype: str, tf32: bool, pitch: int) -> bool:
 
 
 def microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int, pitch: int) -> float:
-    """An estimate for a product, of which one operand has this `pitch`, with the host's time."""
+    """An estimate for a product, of which one operand has this `pitch`, or for its call if that takes longer."""
     kind, size = "tf32" if tf32 and dtype == "float32" else dtype, DTYPES[dtype].size
     slowness = _MISALIGNED if is_misaligned(dtype, tf32, pitch) else 1
     moved = size * (rows * width + (rows + width) * depth)
-    return (
-        _CALL
-        + slowness * max(rows, 64) * max(width, 64) * depth / _MULTIPLICATIONS[kind]
-        + moved / BYTES_IN_MICROSECOND
-    )
+    work = slowness * max(rows, 64) * max(width, 64) * depth / _MULTIPLICATIONS[kind]
+    return max(_ON_HOST, _START + math.hypot(work, moved / BYTES_IN_MICROSECOND))
 
 
 def version() -> str:

@@ -44,7 +44,7 @@ class CudaEngine:
         self._config = config = network.config
         if config.backend not in ("auto", *BACKENDS):
             raise ValueError(f"backend: expected one of {('auto', *BACKENDS)} on the GPU, got {config.backend!r}")
-        self._outline = dataclasses.replace(network, weights=None)  # which no `load` changes
+        self._outline = dataclasses.replace(network, weights=network.weights and {})  # which no `load` changes
         self._backends = {name: make(network) for name, make in BACKENDS.items()}
         self._allowed = [(name, each) for name, each in self._backends.items() if config.backend in ("auto", name)]
         self._ordinal = devices.ordinal_of(config.device)  # plain "cuda" is settled by the first call

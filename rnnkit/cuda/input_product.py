@@ -1,20 +1,18 @@
 """A layer's input times its input weights, for all steps and directions at once. The context must be current."""
 
-import functools
 from typing import NamedTuple
 
-from rnnkit.cuda import cublas, dtypes, kernel, products, split
+from rnnkit.cuda import cublas, dtypes, products, split
+from rnnkit.cuda.copies import RowPadder
 from rnnkit.cuda.cublas import ALIGNMENT
 from rnnkit.cuda.device import Device
-from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.memory import aligned, ceil
+from rnnkit.cuda.memory import aligned
 from rnnkit.cuda.parameters import FIELD_COUNT, INPUT
 from rnnkit.cuda.products import Division, Products, Sizes
 from rnnkit.cuda.script import Stream
 from rnnkit.cuda.split import Room, SplitProduct
 from rnnkit.network import Config, Network
 
-_THREADS = 256
 # Microseconds: for a launch that prepares an operand, and for each element of a call's weights that passes through it.
 _LAUNCH, _WEIGHT = 3, 4e-6
 
@@ -50,8 +48,8 @@ class InputProduct:
         able = device.capability >= products.LEAST_CAPABILITY
         self._own = Products(device, config.dtype, (False, False)) if able else None
         self._methods: dict[int, Method] = {}
-        self.padded_depth = _padded_depth(config, self.depth)
-        self._pad_rows = _padding_kernel(device) if self.padded_depth > self.depth else None
+        self.padded_depth = cublas.padded(config.dtype, self.depth)
+        self._pad_rows = RowPadder(device) if self.padded_depth > self.depth else None
         self.weights_bytes = self.pitch * self.padded_depth * self._item_size
         may_split = split.serves(config.dtype, config.tf32, self.depth)
         self.split = SplitProduct(device, width, self.depth) if may_split else None
@@ -92,8 +90,7 @@ class InputProduct:
             self._own.launcher(stream, method.division, jobs, depth, depth)()
         else:
             if self._pad_rows:
-                vectors = self.padded_depth // ALIGNMENT
-                self._pad_rows.launch(stream, ceil(rows * vectors, _THREADS), x, room.parts, rows, depth, vectors)
+                self._pad_rows.run(stream, x, room.parts, rows, depth)
                 x, depth = room.parts, self.padded_depth
             sizes = (rows, width, depth, depth, depth, width)
             self._multiply(stream, room.workspace, x, weights.arranged, room.results, *sizes)
@@ -102,19 +99,10 @@ class InputProduct:
 
 def library_methods(config: Config, live: bool, rows: int, width: int, depth: int) -> dict[Method, float]:
     """The microseconds of each that goes through cuBLAS. `live` weights are prepared in every call."""
-    preparing, padded = (_LAUNCH + _WEIGHT * width * depth) * live, _padded_depth(config, depth)
+    preparing, padded = (_LAUNCH + _WEIGHT * width * depth) * live, cublas.padded(config.dtype, depth)
     padding = (_LAUNCH + 4 * rows * depth / cublas.BYTES_IN_MICROSECOND) * (padded > depth)
     plain = padding + cublas.microseconds(config.dtype, config.tf32, rows, width, depth, padded)
     in_parts = live * split.weights_microseconds(width, depth) + split.microseconds(
         config.dtype, config.tf32, rows, width, depth
     )
     return {Method(None): preparing + plain, Method(None, splits=True): preparing + in_parts}
-
-
-def _padded_depth(config: Config, depth: int) -> int:
-    return aligned(depth, ALIGNMENT) if dtypes.DTYPES[config.dtype].size == 2 else depth
-
-
-@functools.cache
-def _padding_kernel(device: Device) -> Kernel:
-    return Kernel(kernel.function(device, "pad_rows.cu", "pad_rows"), "2P3i", _THREADS)

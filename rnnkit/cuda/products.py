@@ -21,7 +21,7 @@ THREADS = 256
 
 _UNUSED = [0] * 10 * MOST_JOBS
 _OVERLAP = 0.6  # n blocks on one multiprocessor take n to this power as long as one
-_CHUNK_MICROSECONDS = {2: (2.1, 1.0), 4: (1.3, 1.05), 8: (2.0, 1.45)}  # by the size of an element, for each plain tile
+_CHUNK_MICROSECONDS = {2: (1.7, 0.97), 4: (1.2, 1.03), 8: (1.9, 1.5)}  # by the size of an element, for each plain tile
 _ADDING_UP, _PARTIAL_SUM = 2, 2.5e-6  # microseconds for a depth that is cut into parts, and for each of their sums
 
 # As in the header, without the last field: left, right, second right, target, their two pitches, rows, width, gates.
@@ -38,7 +38,7 @@ class Tile(NamedTuple):
     start_microseconds: float
     chunk_microseconds: float
 
-    def microseconds(self, blocks: int, chunks: int, multiprocessors: int) -> float:
+    def microseconds(self, blocks: int, chunks: float, multiprocessors: int) -> float:
         rounds, left_over = divmod(ceil(blocks, multiprocessors), self.resident)
         alone = self.start_microseconds + chunks * self.chunk_microseconds
         return alone * (rounds * math.pow(self.resident, _OVERLAP) + math.pow(left_over, _OVERLAP))

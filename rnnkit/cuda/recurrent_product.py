@@ -49,12 +49,19 @@ class Costs(NamedTuple):
 
 
 class RecurrentProduct:
-    """Operands [directions, size, depth] give results [directions, size, `pitch`], of which some first rows count."""
+    """Operands [directions, size, depth] give results [directions, size, width], of which some first rows count.
+
+    Their rows are padded as in cuda_src/gates.cuh.
+    """
 
     def __init__(self, device: Device, config: Config, shape: Shape, backwards: bool) -> None:
         real, self._costs = arithmetic_dtype(config), Costs.of(device, config, shape, backwards)
         width, depth = self._costs.sizes
-        self.pitch = width if backwards else memory.aligned(width, cublas.ALIGNMENT)
+        self._pitches = (
+            cublas.padded(config.dtype, depth),
+            cublas.padded(config.dtype, shape.depth),
+            memory.aligned(width, cublas.ALIGNMENT),
+        )
         self._item_size, self._real_size = DTYPES[config.dtype].size, DTYPES[real].size
         self._multiply = cublas.handle(device).multiply(config.dtype, real, config.tf32, (False, not backwards))
         able = device.capability >= products.LEAST_CAPABILITY
@@ -77,9 +84,9 @@ class RecurrentProduct:
     ) -> tuple[Callable[[], None], int]:
         """What queues it, and the scales [directions, size] by which the results are still to be multiplied, or 0."""
         costs, (width, depth) = self._costs, self._costs.sizes
-        directions, pitch = range(costs.directions), costs.shape.depth
-        left, right = self._item_size * size * depth, self._item_size * width * depth
-        target = self._real_size * size * self.pitch
+        directions, (left_pitch, right_pitch, pitch) = range(costs.directions), self._pitches
+        left, target = self._item_size * size * left_pitch, self._real_size * size * pitch
+        right = self._item_size * costs.shape.gates * costs.shape.units * right_pitch
         _, division, splits = _quickest(costs, products.rounded_up(rows), room > 0)
         if splits and (product := self._split):
             _, scales, parts, _ = (room + start for start in self._room(product, size))
@@ -92,11 +99,11 @@ class RecurrentProduct:
             return in_parts, scales
         if division and self._own:
             jobs = [
-                (operands + i * left, weights + i * right, 0, results + i * target, pitch, self.pitch, rows, width, 1)
+                (operands + i * left, weights + i * right, 0, results + i * target, right_pitch, pitch, rows, width, 1)
                 for i in directions
             ]
-            return self._own.launcher(stream, division, jobs, depth, depth, rounds=False), 0
-        sizes = (rows, width, depth, depth, pitch, self.pitch, False, costs.directions, size)
+            return self._own.launcher(stream, division, jobs, depth, left_pitch, rounds=False), 0
+        sizes = (rows, width, depth, left_pitch, right_pitch, pitch, False, costs.directions, size)
         return functools.partial(self._multiply, stream, workspace, operands, weights, results, *sizes), 0
 
     def _room(self, product: SplitProduct, size: int) -> list[int]:
@@ -108,7 +115,7 @@ class RecurrentProduct:
 def _quickest(costs: Costs, rows: int, may_split: bool) -> Method:
     (device, dtype, tf32, directions, shape, _), (width, depth) = costs, costs.sizes
     own = products.divide(device, dtype, Sizes(((rows, width),) * directions, depth))
-    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, shape.depth)
+    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, cublas.padded(dtype, shape.depth))
     methods = [Method(own.microseconds, own), Method(library)]
     if may_split:
         methods.append(Method(directions * split.microseconds(dtype, tf32, rows, width, depth), splits=True))

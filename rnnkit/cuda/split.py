@@ -20,7 +20,7 @@ _LEAST_DEPTH = 16  # with less, writing the results takes longer than plain floa
 # Tensor cores truncate as they add, so the error grows with the depth of one product. Deeper sums are cut into
 # several products, which cuBLAS adds up with proper rounding.
 _DEEPEST_SUM = 512
-_LAUNCH, _WEIGHT, _WEIGHT_ROW = 3, 6e-6, 4e-3  # microseconds, as measured on Hopper
+_LAUNCH, _WEIGHT, _WEIGHT_ROW = 3, 12e-6, 4e-3  # microseconds, as measured on Hopper
 
 
 class Room(NamedTuple):
@@ -75,7 +75,7 @@ def microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int) -> f
         return math.inf
     ends = _ends_of_sums(aligned(depth, ALIGNMENT))
     each = cublas.microseconds("float16", False, rows, width, ends[-1] // len(ends), 0)
-    moved = rows * (10 * depth + 6 * width * len(ends) - 4 * width)
+    moved = rows * (10 * depth + 2 * width * len(ends))  # beyond what that counts
     return _LAUNCH + len(ends) * each + moved / cublas.BYTES_IN_MICROSECOND
 
 

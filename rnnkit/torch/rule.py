@@ -26,14 +26,16 @@ def watched() -> bool:
     return transformed() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
 
-def is_ordinary(tensor: Tensor) -> bool:
-    """Whether the tensor's memory holds its values, and nothing overrides what is done with them."""
+def are_ordinary(tensors: list[Tensor]) -> bool:
+    """Whether the tensors' memory holds their values, and nothing overrides what is done with them."""
+    if not all([type(each) in ORDINARY_TYPES for each in tensors]):
+        return False
     # A sparse tensor has no storage, nor has one that outlived a transform of torch.func.
-    return type(tensor) in ORDINARY_TYPES and (torch.compiler.is_dynamo_compiling() or torch._C._has_storage(tensor))
+    return torch.compiler.is_dynamo_compiling() or all(map(torch._C._has_storage, tensors))
 
 
 def is_readable(tensor: Tensor) -> bool:
-    return (tensor.is_cpu or tensor.is_cuda) and is_ordinary(tensor) and not watched()
+    return (tensor.is_cpu or tensor.is_cuda) and are_ordinary([tensor]) and not watched()
 
 
 def is_undisturbed() -> bool:
@@ -62,4 +64,4 @@ def engine_serves(tensors: list[Tensor]) -> bool:
     dtype, device = tensors[0].dtype, tensors[0].device
     if watched() or not has_engine(dtype, device):
         return False
-    return all(is_ordinary(each) and each.dtype is dtype and each.device == device for each in tensors)
+    return are_ordinary(tensors) and all([each.dtype is dtype and each.device == device for each in tensors])

@@ -147,3 +147,5 @@ def test_what_it_cannot_serve_is_named_and_goes_to_another_backend():
 def test_auto_leaves_a_huge_batch_of_a_wide_layer_to_one_large_product():
     net = make("lstm", "auto", 5, 1024, dtype="float16")
     assert [net.plan(normal(2, size, 5)).backend for size in (16, 4096)] == ["fused", "blas"]
+    net, x = make("lstm", "auto", 8, 1024, dtype="float16"), normal(2, 4096, 8)
+    assert [net.plan(x, return_cells=cells).backend for cells in (False, True)] == ["cudnn", "blas"]

@@ -6,14 +6,13 @@ import pytest
 import rnnkit as rk
 from rnnkit.batch import Batch
 from rnnkit.call import Call, sequence_call
-from rnnkit.engine import Dropout, engine_for
+from rnnkit.engine import NO_DROPOUT, engine_for
 from tests.agreement import FLOORS, assert_close, assert_same_results, host, parts, public
 from tests.derivatives import assert_same_gradients, flat
 from tests.gpu.support import BACKENDS, SERVED, cuda_torch, make, moved, needs_gpu
 from tests.variants import EQUATIONS, normal, random_ragged, random_resets, random_state
 
 pytestmark = needs_gpu
-NO_DROPOUT = Dropout(0.0, 0)
 
 
 def live(net):
@@ -57,7 +56,7 @@ def test_results_and_gradients_are_those_of_a_layer_with_these_weights(backend, 
     ("steps", "size", "width"), [(1, 2, 5), (4, 3, 5), (2, 5000, 512)], ids=["step", "loop", "split"]
 )
 def test_a_change_of_the_weights_shows_in_every_way_to_call(steps, size, width):
-    net, x = make("lstm", "auto", width, num_layers=2), moved(normal(steps, size, width), "torch")
+    net, x = make("lstm", "auto", width, max(17, width // 2), num_layers=2), moved(normal(steps, size, width), "torch")
     engine, weights = live(net)
     assert engine.quick_call(x, None, weights) is None
     for factor in (1, 1e3, 1e-6):

@@ -30,8 +30,8 @@ _WARPS = 4
 _MOST_FOR_WARPS = 65535  # sequences: a grid's limit
 _SHARED_DEPTH = 512  # from which all of a block's warps share one unit
 # For warps, as fitted on Hopper: microseconds to start, and for each unit of each sequence.
-_START, _UNIT = 1.5, 3.5e-4
-_MULTIPLICATIONS = 1.9e6  # in a microsecond
+_START, _UNIT = 2, 5.5e-4
+_CACHED_BYTES = 8e6  # of weights in a microsecond; narrower ones than float32 come no quicker
 
 
 class Choice(NamedTuple):
@@ -150,11 +150,12 @@ def _quickest(device: Device, dtype: str, tf32: bool, shape: Shape, input_size: 
 
     def time_of(way: Way) -> float:
         if isinstance(way, Tile):
-            chunks = sum(ceil(depth, way.chunk) for depth in depths)
+            chunks = 0.5 + sum(ceil(depth, way.chunk) for depth in depths)
             return way.microseconds(_grid(shape, way, sequences)[0], chunks, device.multiprocessors)
         if way == "warps":
-            return _START + sequences * (shape.units * _UNIT + columns * sum(depths) / _MULTIPLICATIONS)
-        moved = sequences * (2 * columns + 3 * shape.units) * DTYPES[dtype].size / cublas.BYTES_IN_MICROSECOND
+            read = columns * sum(depths) * max(DTYPES[dtype].size, 4)
+            return _START + sequences * (shape.units * _UNIT + read / _CACHED_BYTES)
+        moved = sequences * (2 * columns + 3 * shape.units) * max(DTYPES[dtype].size, 4) / cublas.BYTES_IN_MICROSECOND
         return (
             _START
             + moved
