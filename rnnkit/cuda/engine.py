@@ -22,7 +22,7 @@ from rnnkit.cuda.training.recording import CudaRecording
 from rnnkit.engine import Dropout, Plan, Recording
 from rnnkit.network import Network
 
-# "auto" takes the first that can serve a call, unless auto.py expects a later one to be quicker.
+# In the order in which auto.py considers them.
 BACKENDS: dict[str, Callable[[Network], Backend]] = {
     "fused": FusedBackend,
     "blas": BlasBackend,

@@ -3,9 +3,12 @@
 import ctypes
 import functools
 import importlib
+import threading
 from typing import Any
 
 INSTALL = "install rnnkit[cu12] or rnnkit[cu13], whichever matches your driver and your PyTorch"
+
+_loading = threading.Lock()  # a second thread would find NVRTC 13.0 in the process before its builtins are
 
 
 class UnavailableError(RuntimeError):
@@ -25,6 +28,7 @@ def load(name: str) -> ctypes.CDLL:
     """The shared library "cudnn", "cublas" or "nvrtc"."""
     pathfinder = python_module("pathfinder")
     try:
-        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+        with _loading:
+            return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
     except (RuntimeError, OSError) as error:
         raise UnavailableError(f"the {name} library could not be loaded; {INSTALL}") from error

@@ -1,11 +1,13 @@
 """Every kernel compiles, and the cache of cubins survives abuse. None of this needs a GPU."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 import rnnkit as rk
-from rnnkit.cuda import compiler, copies
+from rnnkit.cuda import compiler, copies, libraries
 from rnnkit.cuda.cudnn.packing import SMALL_TABLE
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused import step
@@ -133,6 +135,21 @@ def test_cold_starts_at_once_leave_one_whole_file(cache):
         images = set(pool.map(run_script, [code] * 2))
     assert len(list(cache.iterdir())) == 1
     assert images == {packing().hex() + "\n"}
+
+
+def test_no_thread_gets_a_library_that_another_is_still_loading(monkeypatch):
+    path, events = libraries.load("nvrtc")._name, []
+
+    def slowly(name):
+        events.append("start")
+        time.sleep(0.02)
+        events.append("end")
+        return SimpleNamespace(abs_path=path)
+
+    monkeypatch.setattr(libraries.python_module("pathfinder"), "load_nvidia_dynamic_lib", slowly)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(libraries.load.__wrapped__, ["nvrtc"] * 3))
+    assert events == ["start", "end"] * 3
 
 
 def test_a_compile_error_names_the_file_the_options_and_the_line():
