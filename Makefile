@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. It takes Python 3.11 or later, make and a C compiler.
+# Each target sets up what it needs in .venv. It takes Python 3.14 or later, make and a C compiler.
 #
 #   make demo       pronounce a sample; or TEXT="your own words", and DEVICE=cuda for the GPU
 #   make test       the tests; with DEVICE=cuda, after installing what those of the GPU need
@@ -10,12 +10,11 @@
 #   make clean      remove .venv and all that was built
 #
 # ARGS goes to the target's program, as in: make bench ARGS="--threads 1 --rows tts lm"
-# CUDA=12 or CUDA=13 picks the GPU libraries, and PYTHON the interpreter.
+# PYTHON picks the interpreter. CUDA=12 picks those GPU libraries, which cannot share a .venv with the tests' PyTorch.
 
 PYTHON ?= python3
 DEVICE ?= cpu
-# cuDNN's two wheels overwrite each other, so follow the one that PyTorch may have brought.
-CUDA ?= $(if $(wildcard .venv/lib/*/site-packages/nvidia_cudnn_cu13-*),13,12)
+CUDA ?= 13
 override TEXT := $(value TEXT)
 export TEXT
 
@@ -66,5 +65,5 @@ build/done: .venv/has-build $(SOURCES)
 	mv $@.txt $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("PYTHON: expected 3.11 or later, got " + sys.version)'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("PYTHON: expected 3.14 or later, got " + sys.version)'
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,12 @@
 """The activations that layers accept, and their parameters."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rnnkit import checks
 
-ActivationLike: TypeAlias = str | tuple[str] | tuple[str, float] | tuple[str, float, float]
-ActivationOption: TypeAlias = ActivationLike | list[ActivationLike]
+type ActivationLike = str | tuple[str] | tuple[str, float] | tuple[str, float, float]
+type ActivationOption = ActivationLike | list[ActivationLike]
 
 # Defaults of alpha and beta, as ONNX's operators have them, in the order of ActivationKind in include/activations.h.
 DEFAULTS: dict[str, tuple[float, ...]] = {

@@ -4,13 +4,13 @@ PyTorch and CuPy are never imported: if one of their arrays arrives, the library
 """
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any  # NumPy, PyTorch, CuPy or rnnkit.cuda.DeviceArray
-Indices: TypeAlias = NDArray[np.int64]
+type Array = Any  # NumPy, PyTorch, CuPy or rnnkit.cuda.DeviceArray
+type Indices = NDArray[np.int64]
 
 _DLPACK_DEVICE_MEMORY = (2, 13)  # CUDA and CUDA managed
 

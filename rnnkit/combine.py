@@ -1,15 +1,13 @@
 """Several layers merged into one, which then runs in a single call."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from rnnkit import default_state
 from rnnkit.layer import Layer
 
-LayerT = TypeVar("LayerT", bound=Layer)
 
-
-def bidirectional(forward: LayerT, backward: LayerT) -> LayerT:
+def bidirectional[LayerT: Layer](forward: LayerT, backward: LayerT) -> LayerT:
     """One bidirectional layer from two single ones. `backward` runs in reverse, whether or not it was made so."""
     named = {"forward": forward, "backward": backward}
     _check_cells(named)
@@ -25,7 +23,7 @@ def bidirectional(forward: LayerT, backward: LayerT) -> LayerT:
     return _merged([forward, backward], weights, options | {"bidirectional": True})
 
 
-def stack(layers: Iterable[LayerT]) -> LayerT:
+def stack[LayerT: Layer](layers: Iterable[LayerT]) -> LayerT:
     """One layer that runs `layers` in order, each on the output of the one before."""
     if not isinstance(layers, Iterable):
         raise TypeError(f"layers: expected a list of layers, got {type(layers).__name__}")
@@ -49,14 +47,14 @@ def stack(layers: Iterable[LayerT]) -> LayerT:
     return _merged(list(named.values()), weights, options | {"num_layers": depth})
 
 
-def _merged(layers: list[LayerT], weights: dict[str, Any], options: dict[str, Any]) -> LayerT:
+def _merged[LayerT: Layer](layers: list[LayerT], weights: dict[str, Any], options: dict[str, Any]) -> LayerT:
     merged = layers[0].from_state_dict(weights, **options)
     defaults, configs = [layer._default_state for layer in layers], [layer._config for layer in layers]
     merged._default_state = default_state.joined(defaults, configs)
     return merged
 
 
-def _check_cells(named: dict[str, LayerT]) -> None:
+def _check_cells[LayerT: Layer](named: dict[str, LayerT]) -> None:
     first = next(iter(named.values()))
     for name, layer in named.items():
         if not isinstance(layer, Layer):
@@ -65,7 +63,7 @@ def _check_cells(named: dict[str, LayerT]) -> None:
             raise TypeError(f"{name}: expected {type(first).__name__}, like the first, got {type(layer).__name__}")
 
 
-def _shared_options(named: dict[str, LayerT], free: list[str]) -> dict[str, Any]:
+def _shared_options[LayerT: Layer](named: dict[str, LayerT], free: list[str]) -> dict[str, Any]:
     """The first layer's options, if the others differ only in those named `free`, and in their seeds."""
     first = next(iter(named.values())).options
     for name, layer in named.items():

@@ -1,6 +1,6 @@
 """The state from which a layer starts when a call gives none."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from rnnkit.call import Call, state_parts
 from rnnkit.network import Config
 
 # h, and c if the cell has one: each [layers * directions, sequences, width], with one sequence standing for any number
-DefaultState: TypeAlias = tuple[NDArray[np.float64], ...]
+type DefaultState = tuple[NDArray[np.float64], ...]
 
 
 def take(config: Config, state: Any) -> DefaultState:

@@ -3,17 +3,13 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def is_tracing() -> bool:
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-def between_graphs(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def between_graphs[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """torch.compiler.disable, for code that must not import PyTorch."""
     disabled: list[Callable[Arguments, Result]] = []  # made once it can be; Dynamo warns of functools.cache
 

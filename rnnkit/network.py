@@ -4,15 +4,15 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from rnnkit._native.cpu import equation_traits
 from rnnkit.activations import SIGMOID, TANH, Activation
 
-Weights: TypeAlias = Mapping[str, NDArray[Any]]
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+type Weights = Mapping[str, NDArray[Any]]
+type Shapes = dict[str, tuple[int, ...]]
 
 
 class CellOptions(NamedTuple):

@@ -6,14 +6,14 @@ and checked on two cores of a Zen 5.
 
 import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit.cpu.division import Product
 
-Values: TypeAlias = NDArray[Any]  # one for each candidate
+type Values = NDArray[Any]  # one for each candidate
 
 _SC_LEVEL2_CACHE_SIZE = 191
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from rnnkit._native.tensors import Repeat
 from rnnkit.arrays import Array
@@ -29,7 +29,7 @@ BACKENDS: dict[str, Callable[[Network], Backend]] = {
     "cudnn": CudnnBackend,
 }
 
-Quick: TypeAlias = Callable[..., tuple[Any, Any] | None]
+type Quick = Callable[..., tuple[Any, Any] | None]
 
 
 class _Last(NamedTuple):

@@ -7,7 +7,7 @@ import functools
 import struct
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from rnnkit._native.launch import Launch
 from rnnkit.cuda import compiler, driver
@@ -15,9 +15,6 @@ from rnnkit.cuda.device import Device
 from rnnkit.cuda.driver import cu
 
 _PORTABLE_CLUSTER = 8
-
-Key = TypeVar("Key")
-Loaded = TypeVar("Loaded")
 
 
 class Kernel:
@@ -68,7 +65,7 @@ def function(device: Device, file: str, name: str, **defines: object) -> Any:
     return cu.cuModuleGetFunction(_module(device, file, tuple(sorted(defines.items()))), name.encode())
 
 
-def load_each(device: Device, load: Callable[[Key], Loaded], keys: Iterable[Key]) -> list[Loaded]:
+def load_each[Key, Loaded](device: Device, load: Callable[[Key], Loaded], keys: Iterable[Key]) -> list[Loaded]:
     """Side by side, as each may have to compile."""
 
     def in_context(key: Key) -> Loaded:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from rnnkit.cuda.memory import Memory
 from rnnkit.cuda.queue import Queue, TorchQueue
 from rnnkit.network import Gates, Network, StageLayout
 
-Addresses: TypeAlias = Sequence[int]  # of dense parameters or their gradients, in state-dict order, and then a 0
+type Addresses = Sequence[int]  # of dense parameters or their gradients, in state-dict order, and then a 0
 
 STAGE_FIELDS = "5Pq"  # StageWeights in cuda_src/weights.cuh
 RECURRENT, INPUT, FIRST_BIAS, SECOND_BIAS, CONSTANTS, _, FIELD_COUNT = range(7)

@@ -6,7 +6,7 @@ Several are one launch, which the host queues in a fraction of the time that one
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
@@ -25,7 +25,7 @@ _CHUNK_MICROSECONDS = {2: (1.7, 0.97), 4: (1.2, 1.03), 8: (1.9, 1.5)}  # by the 
 _ADDING_UP, _PARTIAL_SUM = 2, 2.5e-6  # microseconds for a depth that is cut into parts, and for each of their sums
 
 # As in the header, without the last field: left, right, second right, target, their two pitches, rows, width, gates.
-Job: TypeAlias = tuple[int, int, int, int, int, int, int, int, int]
+type Job = tuple[int, int, int, int, int, int, int, int, int]
 
 
 class Tile(NamedTuple):

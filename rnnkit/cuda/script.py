@@ -5,7 +5,6 @@ built node by node, since a stream's capture would make other threads' synchroni
 """
 
 import functools
-from typing import TypeAlias
 
 from rnnkit._native.launch import GRAPH_FUNCTIONS, Graph, Node, Notes, Script
 from rnnkit.cuda import driver
@@ -13,7 +12,7 @@ from rnnkit.cuda.device import Device, is_capturing
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.owner import Owner
 
-Stream: TypeAlias = int | Notes
+type Stream = int | Notes
 
 
 def script(device: Device) -> Script:

@@ -1,13 +1,13 @@
 """The weights of Paddle's fusion_lstm and gru operators."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit import arrays, checks
 
-Converted: TypeAlias = tuple[dict[str, NDArray[Any]], dict[str, Any]]  # a state dict, and the layer's options
+type Converted = tuple[dict[str, NDArray[Any]], dict[str, Any]]  # a state dict, and the layer's options
 
 _LSTM_ORDER = (1, 2, 0, 3)  # where (i, f, z, o) lie in Paddle's (z, i, f, o)
 _GRU_ORDER = (1, 0, 2)  # where (r, u, n) lie in Paddle's (u, r, n)

@@ -1,7 +1,6 @@
 """One step of every cell and variant in PyTorch's operations."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from rnnkit.activations import Activation
 from rnnkit.network import CellOptions
 
 # From the input's product with its bias [batch, gates * hidden], and the state, to the next state.
-Step: TypeAlias = Callable[[Tensor, list[Tensor]], list[Tensor]]
+type Step = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "sigmoid": lambda x, alpha, beta: x.sigmoid(),

@@ -4,7 +4,7 @@ Older versions of Dynamo cannot trace the properties of a named tuple, so these 
 """
 
 import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from rnnkit.batch import Layout
 from rnnkit.cells import GRU, LSTM, RNN
 from rnnkit.network import Network
 
-Options: TypeAlias = tuple[tuple[str, Any], ...]  # keywords that torch.nn lacks, without those at their defaults
+type Options = tuple[tuple[str, Any], ...]  # keywords that torch.nn lacks, without those at their defaults
 
 CELLS: dict[str, Any] = {"LSTM": LSTM, "GRU": GRU, "RNN_TANH": RNN, "RNN_RELU": RNN}
 

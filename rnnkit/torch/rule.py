@@ -19,10 +19,16 @@ def transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+@marks.constant
+def _is_exporting() -> bool:
+    """Traced, this would always be true in PyTorch 2.11."""
+    return torch.compiler.is_exporting()
+
+
 def watched() -> bool:
     """Whether something must see every operation: a transform, a tracer, or a dispatch mode. torch.compile need not."""
     if torch.compiler.is_dynamo_compiling():
-        return torch.compiler._is_exporting_flag or transformed()  # Dynamo takes is_exporting() to be always true
+        return _is_exporting() or transformed()
     return transformed() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
@@ -11,15 +11,13 @@ from rnnkit import checks
 from rnnkit.torch.dispatch import stack_of
 from rnnkit.torch.modules import GRU, LSTM, RNN, Accelerated
 
-Model = TypeVar("Model", bound=nn.Module)
-
 OURS: dict[type, type] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
 _ORIGINALS = {ours: theirs for theirs, ours in OURS.items()}  # gains the classes made for users' subclasses
 # A subclass that defines one of these has its own idea of a call.
 _BEHAVIOUR = ("forward", "permute_hidden", "check_forward_args", "check_input", "check_hidden_size")
 
 
-def accelerate(model: Model, tf32: bool | None = None) -> Model:
+def accelerate[Model: nn.Module](model: Model, tf32: bool | None = None) -> Model:
     """Make every LSTM, GRU and RNN of `model` rnnkit's, in place, and return `model`.
 
     Parameters, buffers, hooks and parametrizations stay the very same objects. A subclass with its own `forward` is
@@ -35,7 +33,7 @@ def accelerate(model: Model, tf32: bool | None = None) -> Model:
     return model
 
 
-def restore(model: Model) -> Model:
+def restore[Model: nn.Module](model: Model) -> Model:
     """Give every one of rnnkit's modules in `model` its torch.nn class, in place, and return `model`."""
     found = {
         name: module

@@ -13,6 +13,8 @@ from tests import variants
 from tests.agreement import FLOORS, assert_close, errors, host, parts
 
 INPUT, HIDDEN = 5, 17  # the same in most tests, since the GPU compiles a kernel for each size
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="needs a PyTorch with TorchScript")
+
 CELLS = ("LSTM", "GRU", "RNN")
 
 quiet_projections = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported with oneDNN")

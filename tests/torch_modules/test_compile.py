@@ -13,6 +13,7 @@ from tests.torch_modules.support import INPUT, assert_same, make, outputs, rando
 pytestmark = [
     pytest.mark.usefixtures("engine_only"),
     pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)"),
+    pytest.mark.filterwarnings("ignore:The .grad attribute"),  # Dynamo reads it at every graph break
 ]
 
 
@@ -95,7 +96,6 @@ def test_the_operator_keeps_torch_librarys_rules(device):
         torch.library.opcheck(library.backward, (*detached, ticket, results, True, True), test_utils=checks)
 
 
-@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo reads it at every graph break
 @pytest.mark.parametrize("allow_rnn", [False, True])
 def test_ragged_data_made_and_padded_in_compiled_code(allow_rnn):
     module, lengths = make("GRU"), [2, 0, 3]

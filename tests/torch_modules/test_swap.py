@@ -10,7 +10,7 @@ from torch.nn.utils import parametrizations, parametrize
 
 import rnnkit.torch
 from rnnkit.torch import accelerate, restore
-from tests.torch_modules.support import CELLS, HIDDEN, INPUT, Tagger, assert_same, make, run
+from tests.torch_modules.support import CELLS, HIDDEN, INPUT, Tagger, assert_same, make, needs_torchscript, run
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -69,11 +69,17 @@ def test_a_subclass_with_its_own_forward_is_left_alone():
     assert torch.equal(module(x), want)
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)")
-def test_scripted_children_and_a_child_named_step_are_left_alone():
-    model = nn.ModuleList([torch.jit.script(nn.Linear(2, 2)), nn.GRU(2, 2), nn.GRU(2, 2)])
-    model[1].step = nn.Linear(2, 2)
-    assert [isinstance(each, rnnkit.torch.GRU) for each in accelerate(model)] == [False, False, True]
+def test_scripted_children_are_left_alone():
+    model = nn.ModuleList([torch.jit.script(nn.Linear(2, 2)), nn.GRU(2, 2)])
+    assert [isinstance(each, rnnkit.torch.GRU) for each in accelerate(model)] == [False, True]
+
+
+def test_a_module_with_a_child_named_step_is_left_alone():
+    model = nn.ModuleList([nn.GRU(2, 2), nn.GRU(2, 2)])
+    model[0].step = nn.Linear(2, 2)
+    assert [isinstance(each, rnnkit.torch.GRU) for each in accelerate(model)] == [False, True]
 
 
 def test_another_subclass_is_accelerated_and_stays_one(engine_only):

@@ -20,6 +20,7 @@ from tests.torch_modules.support import (
     assert_same,
     loss_of,
     make,
+    needs_torchscript,
     outputs,
     random_state,
     twin,
@@ -97,7 +98,7 @@ TRACERS = {
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*_flat_weights")
-@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("tracer", [pytest.param(key, marks=[needs_torchscript] * ("jit" in key)) for key in TRACERS])
 def test_a_model_can_still_be_traced(tracer):
     model, (example, x) = Tagger(num_layers=2).eval(), torch.randn(2, 4, 2, 3)
     with torch.no_grad():
@@ -114,8 +115,12 @@ def test_an_exported_variant_honours_new_lengths_and_resets(strict):
     )
     exported = torch.export.export(module, example, strict=strict).module()
     assert_same(outputs(exported(*given)), outputs(module(*given)), 2e-6)
+
+
+@needs_torchscript
+def test_a_variant_cannot_be_scripted():
     with pytest.raises(ValueError, match=r"expected a variant that torch\.nn has, got one with peepholes, clip"):
-        torch.jit.script(module)
+        torch.jit.script(make("LSTM", peepholes=True, clip=0.5))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from rnnkit.batch import Batch
 from rnnkit.cuda import cublas, kernel, memory, products
@@ -23,8 +23,8 @@ from rnnkit.cuda.stack import Stack
 from rnnkit.network import Config, Network
 
 # Who multiplies: warps, for each unit of each sequence; a block, for a tile of those; or cuBLAS, beforehand.
-Way: TypeAlias = Tile | Literal["warps", "cublas"]
-Kernels: TypeAlias = dict[tuple[int, Way], Kernel]  # by stage and way
+type Way = Tile | Literal["warps", "cublas"]
+type Kernels = dict[tuple[int, Way], Kernel]  # by stage and way
 
 _WARPS = 4
 _MOST_FOR_WARPS = 65535  # sequences: a grid's limit

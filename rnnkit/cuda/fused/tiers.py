@@ -1,7 +1,5 @@
 """The kernels that hold a layer's recurrent weights on chip, and which of them suits a batch."""
 
-from typing import TypeAlias
-
 from rnnkit.batch import Batch
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
@@ -11,7 +9,7 @@ from rnnkit.cuda.fused.layout import LANES
 from rnnkit.cuda.fused.teams import Teams
 from rnnkit.network import Network
 
-Tier: TypeAlias = Lanes | Teams
+type Tier = Lanes | Teams
 
 _PREPARATION = 8  # microseconds, for the teams' form of weights that may have changed
 

@@ -5,7 +5,7 @@ writes the results, or adds them to their targets, and returns the sums that wil
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rnnkit.cuda import cublas, products
 from rnnkit.cuda.device import Device
@@ -17,7 +17,7 @@ from rnnkit.cuda.training.sums import Sum
 from rnnkit.network import Config
 
 # Of one result: its columns of the deltas, each segment's right operand [depth, width], their pitch, and the target.
-Operands: TypeAlias = tuple[int, int, int, int, int]
+type Operands = tuple[int, int, int, int, int]
 
 
 class Choice(NamedTuple):

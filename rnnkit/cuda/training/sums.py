@@ -1,14 +1,12 @@
 """Sums over the rows of several matrices, in one launch of cuda_src/sum_rows.cu."""
 
-from typing import TypeAlias
-
 from rnnkit.cuda import kernel
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.script import Stream
 
-Sum: TypeAlias = tuple[int, int, int, int, int, bool]  # source, target, pitch, rows, width, and whether it adds
+type Sum = tuple[int, int, int, int, int, bool]  # source, target, pitch, rows, width, and whether it adds
 
 THREADS = 256
 MOST_JOBS = 16
