@@ -18,8 +18,9 @@ CUDA ?= 13
 override TEXT := $(value TEXT)
 export TEXT
 
-BIN := .venv/bin
-FOR_DEVICE := $(if $(filter cuda%,$(DEVICE)),.venv/has-cu$(CUDA))
+VENV := .venv
+BIN := $(VENV)/bin
+FOR_DEVICE := $(if $(filter cuda%,$(DEVICE)),$(VENV)/has-cu$(CUDA))
 SOURCES := setup.py $(shell find pyx include $(wildcard cuda_src))
 
 .PHONY: demo test bench leakcheck sanitize lint build clean
@@ -28,19 +29,19 @@ SOURCES := setup.py $(shell find pyx include $(wildcard cuda_src))
 demo: build $(FOR_DEVICE)
 	$(BIN)/python examples/pronounce.py --device $(DEVICE) $(ARGS) -- $${TEXT:+"$$TEXT"} </dev/null
 
-test: build .venv/has-test $(FOR_DEVICE)
+test: build $(VENV)/has-test $(FOR_DEVICE)
 	$(BIN)/python -m pytest $(ARGS)
 
-bench: build .venv/has-bench
+bench: build $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.cpu $(ARGS)
 
-leakcheck: build .venv/has-cu$(CUDA)
+leakcheck: build $(VENV)/has-cu$(CUDA)
 	$(BIN)/python -m benchmarks.leakcheck $(ARGS)
 
-sanitize: .venv/has-build .venv/has-test
+sanitize: $(VENV)/has-build $(VENV)/has-test
 	.ci/sanitize $(BIN)/python
 
-lint: .venv/has-build .venv/has-lint
+lint: $(VENV)/has-build $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(BIN):$$PATH" cython-lint pyx pyx/*.pxi
@@ -52,13 +53,13 @@ clean:
 	rm -rf .venv build dist *.egg-info rnnkit/_vendor rnnkit/_native/*.so
 
 # Built in place, not by pip, so that only what changed is compiled again.
-build/done: .venv/has-build $(SOURCES)
+build/done: $(VENV)/has-build $(SOURCES)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/rnnkit.pth"
 	touch $@
 
 # Installs one of pyproject.toml's extras, or for has-build the requirements of the build.
-.venv/has-%: pyproject.toml | $(BIN)/pip
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("$<", "rb")); \
 	  print(*dict(p["project"]["optional-dependencies"], build=p["build-system"]["requires"])["$*"], sep="\n")' > $@.txt
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement $@.txt
@@ -66,4 +67,4 @@ build/done: .venv/has-build $(SOURCES)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("PYTHON: expected 3.14 or later, got " + sys.version)'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
