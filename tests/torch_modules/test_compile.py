@@ -13,8 +13,8 @@ from tests.torch_modules.support import INPUT, assert_same, make, outputs, rando
 pytestmark = [
     pytest.mark.usefixtures("engine_only"),
     pytest.mark.filterwarnings("ignore:.*torch.jit.* is (deprecated|not supported)"),
-    pytest.mark.filterwarnings("ignore:The .grad attribute"),  # Dynamo reads it at every graph break
 ]
+breaks_the_graph = pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo reads it at every break
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +63,7 @@ def test_dropout_frozen_weights_and_inference(device, monkeypatch):
     assert len(recorded) == 4  # each layer once in each mode: backward did not have to run forward again
 
 
+@breaks_the_graph
 def test_without_allow_rnn_the_module_runs_between_graphs(device):
     module, counter = make("LSTM", device), CompileCounterWithBackend("aot_eager")
 
@@ -96,6 +97,7 @@ def test_the_operator_keeps_torch_librarys_rules(device):
         torch.library.opcheck(library.backward, (*detached, ticket, results, True, True), test_utils=checks)
 
 
+@breaks_the_graph
 @pytest.mark.parametrize("allow_rnn", [False, True])
 def test_ragged_data_made_and_padded_in_compiled_code(allow_rnn):
     module, lengths = make("GRU"), [2, 0, 3]
