@@ -72,9 +72,9 @@ def fill(stream: Stream, target: int, source: int, size: int) -> None:
 def upload(device: Device, stream: Stream, source: Any, target: int) -> None:
     """Copy bytes or a dense host array, which may change or go as soon as it is on a stream."""
     data = memoryview(source)
-    if isinstance(stream, Notes):
+    if isinstance(stream, Notes) and data.nbytes > LITERAL_BYTES:
         stream.add(functools.partial(upload, device), source, target)
-    elif is_capturing(stream):
+    elif isinstance(stream, Notes) or is_capturing(stream):  # a kernel joins the graph of those after it
         whole = data.tobytes()
         for start in range(0, len(whole), LITERAL_BYTES):
             part = whole[start : start + LITERAL_BYTES]

@@ -5,8 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rnnkit._native.tensors import Repeat
 from rnnkit.arrays import Array
+from rnnkit.batch import Layout
 from rnnkit.call import Call, Result
 from rnnkit.cuda import auto, copies, driver
 from rnnkit.cuda import device as devices
@@ -30,6 +33,7 @@ BACKENDS: dict[str, Callable[[Network], Backend]] = {
 }
 
 type Quick = Callable[..., tuple[Any, Any] | None]
+type Counts = tuple[Layout, int, list[int]]  # with the number of sequences, and their lengths or packed batch sizes
 
 
 class _Last(NamedTuple):
@@ -37,6 +41,7 @@ class _Last(NamedTuple):
 
     form: object = None
     repeat: Repeat | None = None
+    counts: Counts | None = None
 
 
 class CudaEngine:
@@ -72,8 +77,14 @@ class CudaEngine:
             if batch.rows:
                 backend.run(call, queue, pointers)
             if repeat is None and isinstance(queue, TorchQueue) and not call.return_cells:
-                self._last = _Last(form, self._repeat(backend, call, result, queue) if form == last.form else None)
+                again = (self._repeat(backend, call, result, queue), _counts(call)) if form == last.form else ()
+                self._last = _Last(form, *again)
             return _finished(result, queue)
+
+    def quick_lengths(self, counts: Counts, x: Any, state: Any, weights: Any) -> tuple[Any, Any] | None:
+        """As `quick_call`, for a call that repeats the last one's lengths. A state is a tuple."""
+        _, repeat, last = self._last
+        return repeat.run(x, state, None, None, weights) if repeat is not None and counts == last else None
 
     def record(self, call: Call, dropout: Dropout) -> tuple[Result, Recording]:
         with self._queue(call.x) as queue:
@@ -141,6 +152,14 @@ class CudaEngine:
             elif (call.batch.layout == "batch_major") == (self._config.batch_first and call.x.ndim == 3):
                 self.quick_call = repeat.quick
         return repeat
+
+
+def _counts(call: Call) -> Counts | None:
+    batch = call.batch
+    if batch.lengths is None or call.resets is not None:
+        return None
+    counts = batch.lengths if batch.step_offsets is None else np.diff(batch.step_offsets)
+    return batch.layout, batch.size, counts.tolist()
 
 
 def _finished(result: Result, queue: Queue) -> Result:

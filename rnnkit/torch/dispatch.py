@@ -36,19 +36,22 @@ def forward(module: Any, input: Any, hx: Any, lengths: Any, resets: Any, return_
         given = (module, input, hx, lengths, resets, return_cells)
         return input.tracer.create_proxy("call_method", "forward", given, {})
     weights, dropout = live_weights(module), module.dropout if module.training and module.num_layers > 1 else 0.0
-    no_extras = lengths is None and resets is None and not return_cells
     training = dropout or (torch.is_grad_enabled() and type(weights[0]) is Parameter and weights[0].requires_grad)
-    if no_extras and type(input) is Tensor and not training and rule.is_undisturbed():
+    infers = not training and resets is None and not return_cells and rule.is_undisturbed()
+    if infers and lengths is None and type(input) is Tensor:
         results = native.quick(_attributes(module), input, hx, weights)
         if results is not None:
             return results
     stack = stack_of(module)
+    no_extras = lengths is None and resets is None and not return_cells
     in_torch = no_extras and stack.is_standard() and not isinstance(input, Ragged)
     try:
         job = arguments.job_of(stack, weights, input, hx, lengths, resets, bool(return_cells))
     except arguments.Refusal as refusal:
         message = str(refusal)
     else:
+        if infers and (results := native.repeated(job)) is not None:
+            return arguments.public_results(job, input, results)
         dtype = arguments.autocast_dtype(job.x)
         if dtype is not None:  # the CPU's engine has no 16-bit types, and is the more accurate for it
             job = job.on([each.to(torch.float32 if job.x.is_cpu else dtype) for each in job.tensors()])

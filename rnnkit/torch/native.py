@@ -48,6 +48,23 @@ def quick(attributes: tuple[Any, ...], x: Tensor, hx: Any, weights: list[Tensor]
         return None
 
 
+def repeated(job: Job) -> list[Tensor] | None:
+    """As `quick`, for a job without resets or cells whose lengths are those of the GPU's last one."""
+    x, (layout, size, lengths, _) = job.x, job.rows
+    if (
+        not x.is_cuda
+        or lengths is None
+        or not lengths.is_cpu
+        or not (engine := engine_of(job.stack, x.dtype, x.device))
+    ):
+        return None
+    try:
+        done = engine.quick_lengths((layout, size, lengths.tolist()), x, tuple(job.state) or None, job.weights)
+    except RuntimeError:
+        return None
+    return None if done is None else [done[0], *done[1]]
+
+
 def forward(job: Job) -> list[Tensor]:
     return _flat(engine_of(job.stack, job.x.dtype, job.x.device).forward(_call(job)))
 

@@ -18,6 +18,7 @@ from tests.torch_modules.support import (
     INPUT,
     assert_accurate,
     assert_same,
+    deep,
     make,
     make_variant,
     outputs,
@@ -106,6 +107,25 @@ def test_every_form_with_resets_and_cells(form, dropout, engine, device, monkeyp
     assert_same(
         run(module, x, state, call) if engine else off_the_engine(monkeypatch, run, module, x, state, call), want, 2e-6
     )
+
+
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+@pytest.mark.parametrize("form", ["batch_first", "ragged", "packed"])
+def test_repeated_lengths_with_other_data_orders_and_weights(form, cell, device):
+    modules = [deep(device, cell, batch_first=True) for _ in range(2)]  # they share an engine
+    for index, lengths in enumerate([[3, 2, 6, 1]] * 9 + [[1, 6, 3, 2]] * 3 + [[1, 6, 4, 1]]):
+        module = modules[index % 2]
+        x, state = torch.randn(6, 4, INPUT, device=device), random_state(module, 4) if index else None
+        arguments = in_form(form, x, lengths), state, lengths if form == "batch_first" else None
+        want = outputs(module(*arguments))
+        with torch.no_grad():
+            assert_same(outputs(module(*arguments)), want, 2e-6)
+
+
+def test_repeated_lengths_still_give_frozen_weights_the_inputs_gradient(device):
+    module, x = make("GRU", device).requires_grad_(False), torch.randn(6, 2, INPUT, device=device)
+    assert not any(module(x, lengths=[6, 2])[0].requires_grad for _ in range(4))
+    assert module(x.requires_grad_(), lengths=[6, 2])[0].requires_grad
 
 
 @pytest.mark.parametrize("lengths", [4, [4], np.int32(4), torch.tensor(4), torch.tensor([4.0])], ids=repr)
