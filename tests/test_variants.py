@@ -1,9 +1,12 @@
 """Every variant, backend, schedule, instruction set and dtype against the reference."""
 
+import platform
+
 import numpy as np
 import pytest
 
 import rnnkit as rk
+from rnnkit.cpu import blas
 from tests.agreement import assert_matches_reference
 from tests.variants import EQUATIONS, VARIANTS, make, normal, random_ragged, random_resets, random_state
 
@@ -114,3 +117,8 @@ def test_the_two_gru_formulas_differ_where_they_should(reset_after, h, backend):
 
 def test_dropout_never_acts_in_a_plain_call():
     assert_matches_reference(make("lstm", num_layers=2, dropout=0.9), normal(4, 2, 5))
+
+
+@pytest.mark.skipif(platform.machine() != "aarch64", reason="needs an AArch64 processor")
+def test_openblas_never_picks_its_sme_kernels():
+    assert " armv8 " in blas.describe()

@@ -3,26 +3,29 @@
 import ctypes
 import functools
 import os
+import platform
 import threading
 from pathlib import Path
 
 from rnnkit._native import cpu
 
 _LIBRARY = Path(__file__).parents[1] / "_vendor" / "libscipy_openblas.so"
-_THREADS = "OPENBLAS_NUM_THREADS"
+# OpenBLAS reads these as it loads. It would otherwise start workers and, on a processor with SME, pick kernels whose
+# products are wrong in 0.3.34.
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1"} | ({"OPENBLAS_CORETYPE": "ARMV8"} if platform.machine() == "aarch64" else {})
 _environment = threading.Lock()
 
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    # OpenBLAS starts its workers as it loads, unless this variable tells it not to.
     with _environment:
-        before = os.environ.get(_THREADS)
-        os.putenv(_THREADS, "1")
+        for name, value in _SETTINGS.items():
+            os.putenv(name, value)
         try:
             library = ctypes.CDLL(str(_LIBRARY), os.RTLD_LOCAL)
         finally:
-            os.unsetenv(_THREADS) if before is None else os.putenv(_THREADS, before)
+            for name in _SETTINGS:
+                os.putenv(name, os.environ[name]) if name in os.environ else os.unsetenv(name)
     functions = [getattr(library, f"scipy_cblas_{name}") for name in ("sgemm", "sgemv", "dgemm", "dgemv")]
     cpu.use_blas(*(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions))
     return library
