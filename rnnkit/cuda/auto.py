@@ -4,6 +4,7 @@ The fused kernels take few sequences at a time, so their time grows with the bat
 step needs launches that cost the same for any batch, but uses the tensor cores better.
 """
 
+import functools
 from collections.abc import Iterator
 
 from rnnkit.batch import Batch
@@ -21,6 +22,8 @@ from rnnkit.network import Network
 # As measured on Hopper: how much longer than their estimates the fused kernels take for large batches, by the size of
 # an element, and how much longer they take both ways than forwards.
 _MARGINS, _BOTH_WAYS = {2: 1.25, 4: 1.05, 8: 1.2}, 2.1
+_STEP_MARGIN = 1.1  # likewise for a large single step
+_CUDNN_GAIN = 1.15  # over "blas", where it suits
 _LEAST_FOR_CUDNN = {2: 4e9, 8: 1e9}  # multiplications in a step
 
 
@@ -48,7 +51,9 @@ def _fused_is_quicker(network: Network, batch: Batch, device: Device, trains: bo
         width, live = input_gates(network) * config.hidden_size, network.weights is None
         depths = map(config.layer_input_size, range(config.num_layers))
         inputs = [min(input_product.library_methods(config, live, batch.size, width, each).values()) for each in depths]
-        return own <= other + sum(inputs) / len(inputs)
+        return own * _STEP_MARGIN <= other + sum(inputs) / len(inputs)
+    elif _suits_cudnn(network, batch):
+        other /= _CUDNN_GAIN
     return own * _MARGINS[DTYPES[config.dtype].size] <= other
 
 
@@ -57,7 +62,7 @@ def _suits_cudnn(network: Network, batch: Batch) -> bool:
     config, shapes = network.config, Shape.of_stages(network)
     if config.dtype == "float32" or network.weights is None or not batch.all_equal:
         return False
-    depths = config.input_size, *(each.depth for each in shapes)
     work = batch.size * config.directions * sum(each.gates * each.units * each.depth for each in shapes)
-    aligned = not any(cublas.is_misaligned(config.dtype, False, depth) for depth in depths)
-    return aligned and work >= _LEAST_FOR_CUDNN[DTYPES[config.dtype].size]
+    is_misaligned = functools.partial(cublas.is_misaligned, config.dtype, False)
+    padding_helps = is_misaligned(config.input_size) and not any(is_misaligned(each.depth) for each in shapes)
+    return not padding_helps and work >= _LEAST_FOR_CUDNN[DTYPES[config.dtype].size]

@@ -1,6 +1,7 @@
 """One stage's product for one step of the "blas" backend, in every direction. The context must be current."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -113,9 +114,10 @@ class RecurrentProduct:
 
 @functools.lru_cache(4096)
 def _quickest(costs: Costs, rows: int, may_split: bool) -> Method:
-    (device, dtype, tf32, directions, shape, _), (width, depth) = costs, costs.sizes
+    (device, dtype, tf32, directions, *_), (width, depth) = costs, costs.sizes
     own = products.divide(device, dtype, Sizes(((rows, width),) * directions, depth))
-    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, cublas.padded(dtype, shape.depth))
+    # Padded pitches are not enough for cuBLAS's quick kernels.
+    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, math.gcd(width, depth))
     methods = [Method(own.microseconds, own), Method(library)]
     if may_split:
         methods.append(Method(directions * split.microseconds(dtype, tf32, rows, width, depth), splits=True))
