@@ -37,14 +37,14 @@ def forward(module: Any, input: Any, hx: Any, lengths: Any, resets: Any, return_
         return input.tracer.create_proxy("call_method", "forward", given, {})
     weights, dropout = live_weights(module), module.dropout if module.training and module.num_layers > 1 else 0.0
     training = dropout or (torch.is_grad_enabled() and type(weights[0]) is Parameter and weights[0].requires_grad)
-    infers = not training and resets is None and not return_cells and rule.is_undisturbed()
+    no_extras = resets is None and not return_cells
+    infers = no_extras and not training and rule.is_undisturbed()
     if infers and lengths is None and type(input) is Tensor:
         results = native.quick(_attributes(module), input, hx, weights)
         if results is not None:
             return results
     stack = stack_of(module)
-    no_extras = lengths is None and resets is None and not return_cells
-    in_torch = no_extras and stack.is_standard() and not isinstance(input, Ragged)
+    in_torch = no_extras and lengths is None and stack.is_standard() and not isinstance(input, Ragged)
     try:
         job = arguments.job_of(stack, weights, input, hx, lengths, resets, bool(return_cells))
     except arguments.Refusal as refusal:
