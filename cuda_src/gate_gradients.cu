@@ -17,8 +17,9 @@ RK_INLINE void go_back(const Arguments& a) {
     const auto slopes = Gradients::prepare(at.direction, Stage::parameters(a.layer, at.direction, at.unit), loaded);
     const auto d = Gradients::backward(slopes, row.reset, product, d_h, d_carry);
     Gradients::write(a.layer, at.direction, row.index, at.unit, d);
-    Stored* const operands = a.operands + at.line * operand_pitch(Stage::GATES * Stage::UNITS) + at.unit;
-    for (int i = 0; i < Stage::GATES; i++) operands[i * Stage::UNITS] = Stored(row.reset ? 0 : d.of_product(i));
+    constexpr int WIDTH = Stage::GATES * Stage::UNITS;
+    for (int i = 0; i < Stage::GATES; i++)
+      write_operand<WIDTH>(a, at.line, i * Stage::UNITS + at.unit, row.reset ? 0 : d.of_product(i));
   }
   if (Stage::WRITES_H) a.h[at.state] = d_h;
   if (Stage::USES_CARRY) a.carry[at.state] = d_carry;

@@ -21,7 +21,7 @@ RK_INLINE void advance(const Arguments& a) {
   const real output = Stage::forward(at.direction, unit, row.reset, recurrent, h, carry);
   if (Stage::WRITES_H) a.h[at.state] = h;
   if (Stage::USES_CARRY) a.carry[at.state] = carry;
-  a.operands[at.line * operand_pitch(Stage::UNITS) + at.unit] = Stored(output);
+  write_operand<Stage::UNITS>(a, at.line, at.unit, output);
   Stage::write_results(a.layer, at.direction, row.index, at.unit, output, carry);
   if (RECORDS) kept.write(a.layer, at.direction, row.index, at.unit, output);
 }

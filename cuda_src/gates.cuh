@@ -15,6 +15,15 @@ struct Arguments {
   int step;
 };
 
+// One of the WIDTH in a line. cuBLAS multiplies the line's padding too, so the last one brings its zeros.
+template <int WIDTH>
+RK_INLINE void write_operand(const Arguments& a, int64 line, int column, real value) {
+  Stored* const operands = a.operands + line * operand_pitch(WIDTH);
+  operands[column] = Stored(value);
+  if (column == WIDTH - 1)
+    for (int i = WIDTH; i < operand_pitch(WIDTH); i++) operands[i] = Stored(real(0));
+}
+
 template <int UNITS>
 struct Place {
   int direction, unit;
@@ -34,7 +43,7 @@ extern "C" __global__ void begin(const Arguments a) {
   if (at.sequence.index < 0) return;
   a.carry[at.state] = a.layer.initial<HIDDEN>(a.layer.c0, at.direction, at.sequence, at.unit);
   const real h = a.h[at.state] = a.layer.initial<OUTPUT>(a.layer.h0, at.direction, at.sequence, at.unit);
-  if (at.unit < OUTPUT) a.operands[at.line * operand_pitch(OUTPUT) + at.unit] = Stored(h);
+  if (at.unit < OUTPUT) write_operand<OUTPUT>(a, at.line, at.unit, h);
 }
 
 extern "C" __global__ void finish(const Arguments a) {

@@ -32,7 +32,7 @@ struct Layer {
   }
 };
 
-// cuBLAS's quick kernels need rows that are multiples of 16 bytes apart.
+// cuBLAS's quick kernels need rows that are multiples of 16 bytes long.
 constexpr int product_pitch(int width) { return (width + 7) / 8 * 8; }
 constexpr int operand_pitch(int width) { return sizeof(Stored) == 2 ? product_pitch(width) : width; }
 

@@ -4,7 +4,6 @@ The fused kernels take few sequences at a time, so their time grows with the bat
 step needs launches that cost the same for any batch, but uses the tensor cores better.
 """
 
-import functools
 from collections.abc import Iterator
 
 from rnnkit.batch import Batch
@@ -63,6 +62,6 @@ def _suits_cudnn(network: Network, batch: Batch) -> bool:
     if config.dtype == "float32" or network.weights is None or not batch.all_equal:
         return False
     work = batch.size * config.directions * sum(each.gates * each.units * each.depth for each in shapes)
-    is_misaligned = functools.partial(cublas.is_misaligned, config.dtype, False)
-    padding_helps = is_misaligned(config.input_size) and not any(is_misaligned(each.depth) for each in shapes)
+    depths = config.input_size, *(each.depth for each in shapes)
+    padding_helps = any(cublas.is_misaligned(config.dtype, False, depth) for depth in depths)
     return not padding_helps and work >= _LEAST_FOR_CUDNN[DTYPES[config.dtype].size]

@@ -1,6 +1,7 @@
 """The "blas" backend: for each stage of each step, one product and one kernel. It serves every layer."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,14 @@ _LAYER, _GATES = 8, 3  # microseconds for the launches around a layer's steps, a
 
 
 class Stacked:
-    """A preparation.Form: each stage's weights with one direction after the other, for one batched product."""
+    """A preparation.Form: each stage's weights with one direction after the other, for one batched product.
+
+    In 16 bits, zeros fill up both their rows and their columns for cuBLAS.
+    """
 
     def __init__(self, device: Device, network: Network) -> None:
         dtype, directions, shapes = network.config.dtype, network.config.directions, Shape.of_stages(network)
-        sizes = [each.gates * each.units * cublas.padded(dtype, each.depth) * DTYPES[dtype].size for each in shapes]
+        sizes = [math.prod(Costs.of(device, network.config, each).padded_sizes) * DTYPES[dtype].size for each in shapes]
         *self.starts, self.size = memory.lay_out(*(directions * size for size in sizes))
         stages = list(zip(self.starts, sizes, shapes, strict=True))
         self._copies = [(start + i * size, size, shape) for i in range(directions) for start, size, shape in stages]
@@ -39,7 +43,7 @@ class Stacked:
     def write(self, stream: Stream, stages: list[int], unit_scales: int, target: int) -> None:
         for source, (start, size, shape) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
             if self._padder:
-                self._padder.run(stream, source, target + start, shape.gates * shape.units, shape.depth)
+                self._padder.run(stream, source, target + start, shape.gates * shape.units, shape.depth, size)
             else:
                 copies.fill(stream, target + start, source, size)
 

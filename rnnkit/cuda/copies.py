@@ -87,11 +87,11 @@ class RowPadder:
     """Copies rows of 16-bit numbers, and fills each up with zeros to a multiple of 16 bytes."""
 
     def __init__(self, device: Device) -> None:
-        self._launch = Kernel(kernel.function(device, "pad_rows.cu", "pad_rows"), "2P3i", _THREADS).launch
+        self._launch = Kernel(kernel.function(device, "pad_rows.cu", "pad_rows"), "2Pq2i", _THREADS).launch
 
-    def run(self, stream: Stream, source: int, target: int, rows: int, width: int) -> None:
-        vectors = -(-width // 8)
-        self._launch(stream, -(-rows * vectors // _THREADS), source, target, rows, width, vectors)
+    def run(self, stream: Stream, source: int, target: int, rows: int, width: int, size: int) -> None:
+        """Rows of zeros follow, up to `size` bytes."""
+        self._launch(stream, -(-size // (16 * _THREADS)), source, target, size // 16, rows, width)
 
 
 @functools.cache

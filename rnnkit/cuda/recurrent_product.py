@@ -41,6 +41,12 @@ class Costs(NamedTuple):
         columns = self.shape.gates * self.shape.units
         return (self.shape.depth, columns) if self.backwards else (columns, self.shape.depth)
 
+    @property
+    def padded_sizes(self) -> tuple[int, int]:
+        """Those that cuBLAS is given: padded pitches alone do not get its quick kernels."""
+        width, depth = self.sizes
+        return cublas.padded(self.dtype, width), cublas.padded(self.dtype, depth)
+
     def of_batch(self, batch: Batch) -> Method:
         """For all of its steps, with the splitting of the weights if that pays."""
         rows = products.rounded_up(batch.mean_running)
@@ -52,7 +58,7 @@ class Costs(NamedTuple):
 class RecurrentProduct:
     """Operands [directions, size, depth] give results [directions, size, width], of which some first rows count.
 
-    Their rows are padded as in cuda_src/gates.cuh.
+    Their rows are padded as in cuda_src/gates.cuh, and the weights as by blas.Stacked.
     """
 
     def __init__(self, device: Device, config: Config, shape: Shape, backwards: bool) -> None:
@@ -87,7 +93,7 @@ class RecurrentProduct:
         costs, (width, depth) = self._costs, self._costs.sizes
         directions, (left_pitch, right_pitch, pitch) = range(costs.directions), self._pitches
         left, target = self._item_size * size * left_pitch, self._real_size * size * pitch
-        right = self._item_size * costs.shape.gates * costs.shape.units * right_pitch
+        right = self._item_size * math.prod(costs.padded_sizes)
         _, division, splits = _quickest(costs, products.rounded_up(rows), room > 0)
         if splits and (product := self._split):
             _, scales, parts, _ = (room + start for start in self._room(product, size))
@@ -104,7 +110,7 @@ class RecurrentProduct:
                 for i in directions
             ]
             return self._own.launcher(stream, division, jobs, depth, left_pitch, rounds=False), 0
-        sizes = (rows, width, depth, left_pitch, right_pitch, pitch, False, costs.directions, size)
+        sizes = (rows, *costs.padded_sizes, left_pitch, right_pitch, pitch, False, costs.directions, size)
         return functools.partial(self._multiply, stream, workspace, operands, weights, results, *sizes), 0
 
     def _room(self, product: SplitProduct, size: int) -> list[int]:
@@ -116,8 +122,7 @@ class RecurrentProduct:
 def _quickest(costs: Costs, rows: int, may_split: bool) -> Method:
     (device, dtype, tf32, directions, *_), (width, depth) = costs, costs.sizes
     own = products.divide(device, dtype, Sizes(((rows, width),) * directions, depth))
-    # Padded pitches are not enough for cuBLAS's quick kernels.
-    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, math.gcd(width, depth))
+    library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, math.gcd(*costs.padded_sizes))
     methods = [Method(own.microseconds, own), Method(library)]
     if may_split:
         methods.append(Method(directions * split.microseconds(dtype, tf32, rows, width, depth), splits=True))

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from rnnkit.cuda import cublas, products, recurrent_product, split
+from rnnkit.cuda.driver import cu
+from rnnkit.cuda.queue import Queue
 from tests.agreement import assert_matches_reference
 from tests.gpu.support import DTYPES, assert_gradients_match, make, needs_gpu
-from tests.variants import normal
+from tests.variants import EQUATIONS, normal
 
 pytestmark = needs_gpu
 each_shape = pytest.mark.parametrize(("rows", "width"), [((3, 100), 301), ((9, 300), 7)])
@@ -62,3 +64,19 @@ def test_split_products_at_every_step(rows, width, variant, monkeypatch):
 def test_cublas_takes_tf32_if_it_may(monkeypatch):
     force(monkeypatch, None)
     check((6, 30), 5, tf32=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("variant", EQUATIONS)
+def test_the_padding_that_cublas_multiplies_is_zero_whatever_the_scratch_held(variant, dtype, monkeypatch):
+    def full_of_nan(queue, size, scratch=Queue.scratch):
+        pointer = scratch(queue, size)
+        cu.cuMemsetD8Async(pointer, 0xFF, size, queue.stream)
+        return pointer
+
+    force(monkeypatch, None)
+    monkeypatch.setattr(Queue, "scratch", full_of_nan)
+    net = make(variant, "blas", 7, 21, num_layers=2, bidirectional=True, dtype=dtype)
+    x, lengths = normal(5, 9, 7), np.arange(9) % 6
+    assert_matches_reference(net, x, lengths=lengths)
+    assert_gradients_match(net, x, lengths=lengths)
