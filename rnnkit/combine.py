@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from rnnkit import default_state
 from rnnkit.layer import Layer
 
@@ -25,7 +27,7 @@ def bidirectional[LayerT: Layer](forward: LayerT, backward: LayerT) -> LayerT:
 
 def stack[LayerT: Layer](layers: Iterable[LayerT]) -> LayerT:
     """One layer that runs `layers` in order, each on the output of the one before."""
-    if not isinstance(layers, Iterable):
+    if not np.iterable(layers):
         raise TypeError(f"layers: expected a list of layers, got {type(layers).__name__}")
     named = {f"layers[{i}]": layer for i, layer in enumerate(layers)}
     if not named:

@@ -47,7 +47,7 @@ class Ragged:
     @dynamo.between_graphs
     def from_sequences(cls, sequences: Iterable[Any]) -> Self:
         """Copy arrays [steps, ...] of one library and one trailing shape end to end."""
-        if not isinstance(sequences, Iterable):
+        if not np.iterable(sequences):
             raise TypeError(f"sequences: expected a list of arrays, got {type(sequences).__name__}")
         parts = [_as_rows(sequence, f"sequences[{i}]") for i, sequence in enumerate(sequences)]
         if not parts:

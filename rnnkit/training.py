@@ -89,5 +89,5 @@ class Backward:
 
 
 def _wanted(wrt: Any) -> set[str]:
-    names = [wrt] if isinstance(wrt, str) or not isinstance(wrt, Iterable) else wrt
+    names = [wrt] if isinstance(wrt, str) or not np.iterable(wrt) else wrt
     return {checks.choice("wrt", name, ARGUMENTS) for name in names}

@@ -69,7 +69,19 @@ def test_any_ragged_argument_gives_a_result_or_an_error_that_names_it(name, data
     }[name]
     with refusal_names_one_of(good):
         result = function(**spoilt(data, good))
-        assert len(rk.pad(result, batch_first=True) if isinstance(result, rk.Ragged) else result) == len(result)
+        if isinstance(result, rk.Ragged) and result.data.dtype.kind in "fiubc":
+            assert len(rk.pad(result, batch_first=True)) == len(result)
+        elif isinstance(result, rk.Ragged):  # it holds anything, such as words
+            with pytest.raises(TypeError, match="x: expected numbers"):
+                rk.pad(result)
+
+
+def test_an_array_without_axes_is_refused_by_name_where_a_list_is_due():
+    (y, _), backward = make("gru").vjp(normal(4, 3, 5))
+    takers = {"wrt": lambda wrt: backward(y, wrt=wrt), "layers": rk.stack, "sequences": rk.Ragged.from_sequences}
+    for name, take in takers.items():
+        with pytest.raises((TypeError, ValueError), match=f"^{name}: expected"):
+            take(np.ones(()))
 
 
 @contextlib.contextmanager
