@@ -43,7 +43,9 @@ class Stacked:
     def write(self, stream: Stream, stages: list[int], unit_scales: int, target: int) -> None:
         for source, (start, size, shape) in zip(stages[RECURRENT::FIELD_COUNT], self._copies, strict=True):
             if self._padder:
-                self._padder.run(stream, source, target + start, shape.gates * shape.units, shape.depth, size)
+                self._padder.run(
+                    stream, source, target + start, shape.gates * shape.units, shape.depth, shape.depth, size
+                )
             else:
                 copies.fill(stream, target + start, source, size)
 

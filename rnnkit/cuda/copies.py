@@ -87,11 +87,19 @@ class RowPadder:
     """Copies rows of 16-bit numbers, and fills each up with zeros to a multiple of 16 bytes."""
 
     def __init__(self, device: Device) -> None:
-        self._launch = Kernel(kernel.function(device, "pad_rows.cu", "pad_rows"), "2Pq2i", _THREADS).launch
+        self._pad, self._unpad = (
+            Kernel(kernel.function(device, "pad_rows.cu", name), "2Pq3i", _THREADS).launch
+            for name in ("pad_rows", "unpad_rows")
+        )
 
-    def run(self, stream: Stream, source: int, target: int, rows: int, width: int, size: int) -> None:
-        """Rows of zeros follow, up to `size` bytes."""
-        self._launch(stream, -(-size // (16 * _THREADS)), source, target, size // 16, rows, width)
+    def run(self, stream: Stream, source: int, target: int, rows: int, width: int, pitch: int, size: int) -> None:
+        """From rows `pitch` apart. Rows of zeros follow, up to `size` bytes."""
+        self._pad(stream, -(-size // (16 * _THREADS)), source, target, size // 16, rows, width, pitch)
+
+    def undo(self, stream: Stream, padded: int, target: int, rows: int, width: int) -> None:
+        """To dense rows."""
+        vectors = rows * -(-width // 8)
+        self._unpad(stream, -(-vectors // _THREADS), target, padded, vectors, rows, width, width)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ class Device:
         self.name: str = cu.cuDeviceGetName(256, self._handle).partition(b"\0")[0].decode().strip()
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute("COMPUTE_CAPABILITY_MINOR")
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        self.cache_bytes = self.attribute("L2_CACHE_SIZE")
         self.context = cu.cuDevicePrimaryCtxRetain(self._handle)
         self._pool: Any = None
         self.postponed: deque[Callable[[], bool]] = deque()  # releases; each says whether it could be made

@@ -90,7 +90,9 @@ class InputProduct:
             self._own.launcher(stream, method.division, jobs, depth, depth)()
         else:
             if self._pad_rows:
-                self._pad_rows.run(stream, x, room.parts, rows, depth, rows * self.padded_depth * self._item_size)
+                self._pad_rows.run(
+                    stream, x, room.parts, rows, depth, depth, rows * self.padded_depth * self._item_size
+                )
                 x, depth = room.parts, self.padded_depth
             sizes = (rows, width, depth, depth, depth, width)
             self._multiply(stream, room.workspace, x, weights.arranged, room.results, *sizes)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rnnkit.batch import Batch
-from rnnkit.cuda import cublas, memory, products, split
+from rnnkit.cuda import cublas, few_rows, memory, products, split
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
+from rnnkit.cuda.few_rows import FewRows
 from rnnkit.cuda.macros import arithmetic_dtype
 from rnnkit.cuda.parameters import Shape
 from rnnkit.cuda.products import Division, Products, Sizes
@@ -19,8 +20,9 @@ from rnnkit.network import Config
 
 class Method(NamedTuple):
     microseconds: float
-    division: Division | None = None  # of rnnkit's own product; None for cuBLAS
+    division: Division | None = None  # of rnnkit's tiles; None for cuBLAS, or for few rows
     splits: bool = False
+    few_rows: bool = False
 
 
 class Costs(NamedTuple):
@@ -75,6 +77,8 @@ class RecurrentProduct:
         self._own = Products(device, config.dtype, (False, backwards)) if able else None
         may_split = not backwards and split.serves(config.dtype, config.tf32, depth)
         self._split = SplitProduct(device, width, depth) if may_split else None
+        may_be_few = not backwards and few_rows.serves(config.dtype)
+        self._few_rows = FewRows(device, config.dtype, config.directions, width, depth) if may_be_few else None
 
     def room_bytes(self, batch: Batch) -> int:
         """For splitting: the weights' parts, the rows' scales, and their parts. 0 where that does not pay."""
@@ -94,7 +98,9 @@ class RecurrentProduct:
         directions, (left_pitch, right_pitch, pitch) = range(costs.directions), self._pitches
         left, target = self._item_size * size * left_pitch, self._real_size * size * pitch
         right = self._item_size * math.prod(costs.padded_sizes)
-        _, division, splits = _quickest(costs, products.rounded_up(rows), room > 0)
+        _, division, splits, are_few = _quickest(costs, products.rounded_up(rows), room > 0)
+        if are_few and self._few_rows:
+            return self._few_rows.launcher(stream, operands, weights, results, rows, size, pitch), 0
         if splits and (product := self._split):
             _, scales, parts, _ = (room + start for start in self._room(product, size))
 
@@ -126,4 +132,6 @@ def _quickest(costs: Costs, rows: int, may_split: bool) -> Method:
     methods = [Method(own.microseconds, own), Method(library)]
     if may_split:
         methods.append(Method(directions * split.microseconds(dtype, tf32, rows, width, depth), splits=True))
+    if not costs.backwards:
+        methods.append(Method(few_rows.microseconds(device, dtype, rows, directions * width * depth), few_rows=True))
     return min(methods, key=lambda method: method.microseconds)

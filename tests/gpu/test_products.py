@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from rnnkit.cuda import cublas, products, recurrent_product, split
+from rnnkit.cuda import cublas, few_rows, products, recurrent_product, split
 from rnnkit.cuda.driver import cu
 from rnnkit.cuda.queue import Queue
+from rnnkit.cuda.training import backward
 from tests.agreement import assert_matches_reference
 from tests.gpu.support import DTYPES, assert_gradients_match, make, needs_gpu
 from tests.variants import EQUATIONS, normal
@@ -25,6 +26,7 @@ def force(monkeypatch, size, parts=1):
 
     monkeypatch.setattr(products, "divide", divide)
     monkeypatch.setattr(recurrent_product, "_quickest", recurrent_product._quickest.__wrapped__)
+    monkeypatch.setattr(few_rows, "microseconds", lambda *given: math.inf)
     monkeypatch.setattr(cublas, "is_misaligned", lambda *given: False)
 
 
@@ -61,6 +63,19 @@ def test_split_products_at_every_step(rows, width, variant, monkeypatch):
     assert_matches_reference(net, normal(*rows, width), lengths=np.arange(rows[1]) % (rows[0] + 1))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("variant", "hidden_size"), [("gru", 1), ("gru-reset-before", 129), ("lstm-projected", 601), ("rnn", 601)]
+)
+def test_few_rows_from_cache_and_from_memory(variant, hidden_size, dtype, monkeypatch):
+    most = few_rows.MACROS["ROWS"]
+    force(monkeypatch, None)
+    monkeypatch.setattr(few_rows, "microseconds", lambda device, dtype, rows, weights: 0 if rows <= most else math.inf)
+    monkeypatch.setattr(few_rows, "_cached", lambda *given: 0.5)
+    net = make(variant, "blas", 5, hidden_size, bidirectional=True, dtype=dtype)
+    assert_matches_reference(net, normal(most + 2, most + 3, 5), lengths=np.arange(most + 3))  # every count of rows
+
+
 def test_cublas_takes_tf32_if_it_may(monkeypatch):
     force(monkeypatch, None)
     check((6, 30), 5, tf32=True)
@@ -68,7 +83,8 @@ def test_cublas_takes_tf32_if_it_may(monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("variant", EQUATIONS)
-def test_the_padding_that_cublas_multiplies_is_zero_whatever_the_scratch_held(variant, dtype, monkeypatch):
+@pytest.mark.parametrize("sizes", [(7, 21), (7, 24), (8, 20)])
+def test_the_padding_that_cublas_multiplies_is_zero_whatever_the_scratch_held(variant, sizes, dtype, monkeypatch):
     def full_of_nan(queue, size, scratch=Queue.scratch):
         pointer = scratch(queue, size)
         cu.cuMemsetD8Async(pointer, 0xFF, size, queue.stream)
@@ -76,7 +92,14 @@ def test_the_padding_that_cublas_multiplies_is_zero_whatever_the_scratch_held(va
 
     force(monkeypatch, None)
     monkeypatch.setattr(Queue, "scratch", full_of_nan)
-    net = make(variant, "blas", 7, 21, num_layers=2, bidirectional=True, dtype=dtype)
-    x, lengths = normal(5, 9, 7), np.arange(9) % 6
+    net = make(variant, "blas", *sizes, num_layers=2, bidirectional=True, dtype=dtype)
+    x, lengths = normal(5, 9, sizes[0]), np.arange(9) % 6
     assert_matches_reference(net, x, lengths=lengths)
     assert_gradients_match(net, x, lengths=lengths)
+
+
+@pytest.mark.parametrize("sizes", [(7, 21), (7, 24)])
+def test_padded_gradients_of_two_halves_add_up(sizes, monkeypatch):
+    force(monkeypatch, None)
+    monkeypatch.setattr(backward, "MOST_BYTES_AT_ONCE", 0)
+    assert_gradients_match(make("gru", "blas", *sizes, num_layers=2, dtype="float16"), normal(5, 9, sizes[0]))
