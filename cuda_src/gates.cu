@@ -10,11 +10,11 @@ RK_INLINE void advance(const Arguments& a) {
   const auto row = Stage::row(a.layer, at.direction, at.sequence, a.step);
   typename Stage::Input input = {};
   if (Stage::INPUTS) input = Stage::inputs(a.layer, at.direction, row.index)[at.unit];
-  real recurrent[Stage::GATES];
+  real recurrent[Stage::GATES] = {};
   const real scale = a.scales ? a.scales[at.line] : 1;
-  for (int i = 0; i < Stage::GATES; i++)
-    recurrent[i] =
-        scale * a.products[at.line * product_pitch(Stage::GATES * Stage::UNITS) + i * Stage::UNITS + at.unit];
+  const int64 first = at.line * product_pitch(Stage::GATES * Stage::UNITS) + at.unit;
+  if (a.products)
+    for (int i = 0; i < Stage::GATES; i++) recurrent[i] = scale * a.products[first + i * Stage::UNITS];
   real h = a.h[at.state], carry = a.carry[at.state];
   const Unit unit = Stage::prepare(Stage::parameters(a.layer, at.direction, at.unit), row, input);
   const auto kept = Kept<INDEX>::of(unit, row.reset, recurrent, h, carry);

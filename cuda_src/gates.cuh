@@ -6,7 +6,8 @@
 
 struct Arguments {
   Layer layer;
-  // [DIRECTIONS, batch, product_pitch]: the stage's recurrent products, as [gates, units]; backwards, without gates
+  // [DIRECTIONS, batch, product_pitch]: the stage's recurrent products, as [gates, units]; backwards, without gates.
+  // Forwards, null means zeros.
   const real* products;
   // [DIRECTIONS, batch, operand_pitch]: what the next product multiplies, as [units]; backwards, with gates
   Stored* operands;

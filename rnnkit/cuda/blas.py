@@ -12,7 +12,7 @@ from rnnkit.cuda import copies, cublas, kernel, memory
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.kernel import Kernel
-from rnnkit.cuda.macros import LAYER_FIELDS, MAX_GATES, arithmetic_dtype, layer_macros
+from rnnkit.cuda.macros import H0_FIELD, LAYER_FIELDS, MAX_GATES, arithmetic_dtype, layer_macros
 from rnnkit.cuda.parameters import FIELD_COUNT, RECURRENT, Shape
 from rnnkit.cuda.preparation import Ready
 from rnnkit.cuda.recurrent_product import Costs, RecurrentProduct
@@ -104,11 +104,17 @@ class BlasLoop:
                     before = running
                 kernels[-1].launch(stream, self._grid(before, self._shapes[-1].units), *fields, 0, len(counts))
             else:
+                is_zero = not layer[H0_FIELD]  # the first operand, and so its product
                 for step, running in enumerate(counts):
                     for launch, product_of, units in stages:
-                        multiply, scales = product_of(running)
-                        multiply()
-                        launch(stream, self._grid(running, units), *fields, scales, step)
+                        grid = self._grid(running, units)
+                        if is_zero:
+                            launch(stream, grid, *layer, 0, operands, h, carry, 0, step)
+                            is_zero = False
+                        else:
+                            multiply, scales = product_of(running)
+                            multiply()
+                            launch(stream, grid, *fields, scales, step)
             finish.launch(stream, everyone, *fields, 0, 0)
 
         return Steps(queue, scratch_bytes, form)

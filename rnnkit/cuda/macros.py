@@ -11,6 +11,7 @@ from rnnkit.cuda.sequences import BATCH_FIELDS
 from rnnkit.network import CellOptions, Config, Network
 
 LAYER_FIELDS = f"{BATCH_FIELDS}11P"
+H0_FIELD = 10  # among those
 MAX_GATES, MAX_CONSTANTS = 4, 3  # as in include/unit.h
 
 
