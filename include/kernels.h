@@ -87,9 +87,10 @@ typedef struct {
   double step_cost;  // what a step costs a group whatever its size, in rows
   int chunk_rows;    // the input is multiplied this many rows ahead, or one step if that is more
   RkProductKind input_product, recurrent_product;
-  int tile_rows;   // with fewer rows than this, RK_VECTOR_PRODUCT stands in for a recurrent RK_TILE_PRODUCT
-  bool streams;    // a thread's weights do not fit in its L2 cache
-  double seconds;  // the estimated time
+  int tile_rows;     // with fewer rows than this, RK_VECTOR_PRODUCT stands in for a recurrent RK_TILE_PRODUCT
+  bool streams;      // a thread's weights do not fit in its L2 cache
+  bool from_memory;  // nor do they stay in the L3 cache from one step to the next
+  double seconds;    // the estimated time
 } RkDivision;
 
 bool rk_isa_supported(RkIsa isa);

@@ -68,7 +68,7 @@ cdef extern from "kernels.h" nogil:
         int chunk_rows
         RkProductKind input_product, recurrent_product
         int tile_rows
-        bint streams
+        bint streams, from_memory
         double seconds
 
     ctypedef struct RkTraits:

@@ -33,6 +33,7 @@ def divisions(products):
         recurrent_product=st.sampled_from(products),
         tile_rows=st.sampled_from([1, 6]),
         streams=st.booleans(),
+        from_memory=st.booleans(),
         seconds=st.just(1.0),  # worth its threads, however slowly they start
     )
 

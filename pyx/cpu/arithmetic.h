@@ -60,8 +60,9 @@ static inline const void* source_weight(const Matrix* matrix, int64_t column, in
 typedef struct {  // out = operand * panels [first, last) + bias
   const Matrix* matrix;
   int first, last;
-  bool backwards;  // the order in which panels are being visited
-  bool streams;    // the weights come from beyond the L2 cache, and are worth prefetching
+  bool backwards;    // the order in which panels are being visited
+  bool streams;      // the weights come from beyond the L2 cache, and are worth prefetching
+  bool from_memory;  // even from beyond the L3 cache
   int rows;
   const char* operand;  // plain rows, or what the product's `convert` wrote
   ptrdiff_t operand_stride;

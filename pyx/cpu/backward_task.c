@@ -77,6 +77,7 @@ static void multiply_deltas(const Loop* loop, int stage, int64_t step, int rows)
                         .last = slice->last,
                         .backwards = step & 1,
                         .streams = task->division->streams,
+                        .from_memory = task->division->from_memory,
                         .rows = rows,
                         .operand = buffers->deltas + tape_row(task, step) * buffers->delta_stride +
                                    buffers->columns[reader_of(task->pass, stage)].recurrent,

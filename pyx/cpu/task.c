@@ -58,6 +58,7 @@ static void multiply_input(const Loop* loop, int stage, int first, int last, boo
                               last,
                               backwards,
                               task->division->streams,
+                              task->division->from_memory,
                               rows,
                               loop->workspace->x,
                               row_stride(loop->x_stride),
@@ -127,6 +128,7 @@ static void run_stage(const Loop* loop, const Step* step, int index) {
   Multiplication job = {.matrix = matrix,
                         .backwards = step->index & 1,
                         .streams = task->division->streams,
+                        .from_memory = task->division->from_memory,
                         .rows = step->rows,
                         .out = workspace->recurrents,
                         .out_stride = row_stride(panels_size(matrix, block))};

@@ -15,12 +15,13 @@ from rnnkit.cpu.division import Product
 
 type Values = NDArray[Any]  # one for each candidate
 
-_SC_LEVEL2_CACHE_SIZE = 191
+_SC_LEVEL2_CACHE_SIZE, _SC_LEVEL3_CACHE_SIZE = 191, 194
 
 
 @dataclass(frozen=True)
 class Rates:
     cache: float = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 0) or 2**20  # bytes of L2 cache in a core
+    far_cache: float = (max(os.sysconf(_SC_LEVEL3_CACHE_SIZE), 0) or 2**25) / 2  # and of L3 that one can count on
     clock: float = 3e9  # cycles a second
     usable: float = 0.7  # the share of it that weights can keep
     near: float = 34  # bytes a cycle from that cache
@@ -77,6 +78,7 @@ class Estimate(NamedTuple):
     groups: Values
     step_cost: Values  # of a step with no rows, in rows
     streams: Values
+    from_memory: Values
 
 
 def estimate(
@@ -155,7 +157,8 @@ def estimate(
     cycles += (threads > 1) * (rates.start + rates.start_thread * threads)
     cycles += ((input_product == Product.TILE) | (recurrent_product == Product.TILE)) * rates.tile_start
     row_cost = row_costs[1 if work.layers > 1 else 0]
-    return Estimate(np.where(slots > sequences, np.inf, cycles), groups, idle_step / row_cost, held > room)
+    from_memory = (recurrent_size if longest > 1 else held) > rates.far_cache
+    return Estimate(np.where(slots > sequences, np.inf, cycles), groups, idle_step / row_cost, held > room, from_memory)
 
 
 def _overlapped(arithmetic: Values, memory: Values) -> Values:

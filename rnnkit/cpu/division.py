@@ -27,6 +27,7 @@ class Division(NamedTuple):
     recurrent_product: Product
     tile_rows: int
     streams: bool
+    from_memory: bool
     seconds: float
 
     @property

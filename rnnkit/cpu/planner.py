@@ -99,6 +99,7 @@ class Planner(NamedTuple):
             recurrent_product=Product(recurrent),
             tile_rows=TILE_ROWS if ragged else 1,
             streams=bool(estimate.streams[index]),
+            from_memory=bool(estimate.from_memory[index]),
             seconds=float(estimate.cycles[index]) / RATES.clock,
         )
 

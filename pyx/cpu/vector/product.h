@@ -23,7 +23,13 @@ typedef struct {  // out = base + operand * weights, for one panel and at most B
   ptrdiff_t operand_stride, base_stride, out_stride;
   const char* ahead;  // the next block of weights, of which each tile prefetches its share
   ptrdiff_t ahead_step;
+  bool from_memory;
 } Block;
+
+// One term's share of the next block, from as many places as it has vectors: a core fetches more from memory that way.
+RK_INLINE void prefetch_apart(int vectors, const char* ahead, ptrdiff_t depth, ptrdiff_t k) {
+  FOR_UNROLLED (v, vectors) __builtin_prefetch(ahead + (v * depth + k) * sizeof(value), 0, 2);
+}
 
 RK_INLINE void add_term(int rows, int vectors, value sums[][4], const real* const* operand, const value* weights,
                         int k) {
@@ -48,9 +54,12 @@ RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int firs
   }
   const value* weights = block->weights;
   const ptrdiff_t depth = block->depth, step = block->ahead_step;
+  const char* const next = ahead;
+  const bool from_memory = block->from_memory;
   ptrdiff_t k = 0;
   if (rows == 1) {  // two chains of sums, as one alone would wait on its own latency
     for (; k + 1 < depth; k += 2, weights += 2 * vectors) {
+      if (from_memory) prefetch_apart(vectors, next, depth, k), prefetch_apart(vectors, next, depth, k + 1);
       add_term(1, vectors, sums, operand, weights, k);
       add_term(1, vectors, sums + 1, operand, weights + vectors, k + 1);
     }
@@ -58,9 +67,11 @@ RK_INLINE void multiply_tile(int rows, int vectors, const Block* block, int firs
   }
 #pragma GCC unroll 2
   for (; k < depth; k++, weights += vectors, ahead += 2 * step) {
-    if (rows * vectors * 2 > ACCUMULATORS) {  // smaller tiles have no load slots to spare
+    if (rows * vectors * 2 > ACCUMULATORS) {  // smaller tiles have no load slots to spare, unless they wait for memory
       __builtin_prefetch(ahead, 0, 2);
       if (VECTOR_BYTES == 64) __builtin_prefetch(ahead + step, 0, 2);
+    } else if (from_memory) {
+      prefetch_apart(vectors, next, depth, k);
     }
     add_term(rows, vectors, sums, operand, weights, k);
   }
@@ -99,6 +110,7 @@ RK_INLINE void multiply_panels(int vectors, const Multiplication* job, int first
   const int tiles = divide_up(job->rows, smaller(ACCUMULATORS / vectors, MAX_TILE_ROWS));
   const int height = job->rows / tiles, taller = job->rows % tiles;  // even heights: a lone row is far slower
   Block block = {.operand_stride = job->operand_stride, .out_stride = job->out_stride};
+  block.from_memory = job->from_memory && tiles == 1 && !buffer;
   block.ahead_step = smaller(divide_up(width, 2 * tiles), CACHE_LINE);
   for (int visited = 0; visited < last - first; visited++) {
     const int panel = job->backwards ? last - 1 - visited : first + visited;
