@@ -70,7 +70,10 @@ static void pack_transposed(const Matrix* matrix, int first, int last, char* pac
       const ptrdiff_t vectors = panel == last - 1 ? last_vectors : matrix->panel_vectors;
       value* target = (value*)packed + panel * depth * matrix->panel_vectors + start * vectors;
       for (ptrdiff_t k = start; k < smaller(start + 8, depth); k++)
-        for (ptrdiff_t v = 0, unit = panel * matrix->panel_vectors * LANES; v < vectors; v++, unit += LANES)
-          *target++ = load_lanes((const real*)(matrix->source + k * stride) + unit, matrix->units - unit);
+        for (ptrdiff_t v = 0, unit = panel * matrix->panel_vectors * LANES; v < vectors; v++, unit += LANES) {
+          const char* source = matrix->source + k * stride + unit * sizeof(real);
+          __builtin_prefetch(source + 8 * stride, 0, 2);  // the streams are too short for the processor to notice
+          *target++ = load_lanes((const real*)source, matrix->units - unit);
+        }
     }
 }
