@@ -41,7 +41,7 @@ class View(NamedTuple):
         return self.strides is None or [stride for _, stride in self.runs()] == [1]
 
 
-def copy(device: Device, stream: int, source: View, target: int, dtype: str) -> None:
+def copy(device: Device, stream: Stream, source: View, target: int, dtype: str) -> None:
     """Write the elements of `source` to `target`, in C order and as `dtype`."""
     count, size = math.prod(source.shape), DTYPES[dtype].size
     if count == 0:

@@ -75,7 +75,8 @@ def microseconds(dtype: str, tf32: bool, rows: int, width: int, depth: int, pitc
     kind, size = "tf32" if tf32 and dtype == "float32" else dtype, DTYPES[dtype].size
     slowness = _MISALIGNED if is_misaligned(dtype, tf32, pitch) else 1
     moved = size * (rows * width + (rows + width) * depth)
-    work = slowness * max(rows, 64) * max(width, 64) * depth / _MULTIPLICATIONS[kind]
+    padded_rows = max(rows, 64) if rows > 1 else 1  # a single row has kernels of its own
+    work = slowness * padded_rows * max(width, 64) * depth / _MULTIPLICATIONS[kind]
     return max(_ON_HOST, _START + math.hypot(work, moved / BYTES_IN_MICROSECOND))
 
 

@@ -15,11 +15,12 @@ from rnnkit.cuda.kernel import Kernel
 from rnnkit.cuda.memory import ceil
 from rnnkit.cuda.script import Stream
 
-MACROS = {"ROWS": 4, "COLUMNS": 4, "WARPS": 4, "PERIOD": 32}
+MACROS = {"ROWS": 4, "COLUMNS": 4, "PERIOD": 32}
 
 # As measured on Hopper.
 _CACHE_SHARE = 0.5  # of L2, that keeps weights from one step to the next
 _START, _CACHED_BYTES, _MULTIPLICATIONS = 2.5, 5e6, 5e6  # microseconds, and what is done in one
+_TRANSPOSED = 1.1e5  # weights in a microsecond
 
 
 def serves(dtype: str) -> bool:
@@ -30,9 +31,12 @@ class FewRows:
     """For weights [directions, width, depth]."""
 
     def __init__(self, device: Device, dtype: str, directions: int, width: int, depth: int) -> None:
-        function = kernel.function(device, "few_rows.cu", "few_rows", STORED=DTYPES[dtype].c_name, **MACROS)
-        self._launch = Kernel(function, "3P6i", LANES * MACROS["WARPS"]).launch
         self._grid, self._sizes = (ceil(width, MACROS["COLUMNS"]), directions, 1), (width, depth)
+        warps = 8 if depth >= 2 * directions * width else 4  # backwards there are few blocks, each with a long sum
+        function = kernel.function(
+            device, "few_rows.cu", "few_rows", STORED=DTYPES[dtype].c_name, WARPS=warps, **MACROS
+        )
+        self._launch = Kernel(function, "3P6i", LANES * warps).launch
         self._cached_blocks = int(MACROS["PERIOD"] * _cached(device, dtype, directions * width * depth))
 
     def launcher(
@@ -49,6 +53,11 @@ def microseconds(device: Device, dtype: str, rows: int, weights: int) -> float:
     read, cached = weights * DTYPES[dtype].size, _cached(device, dtype, weights)
     reading = max(read / _CACHED_BYTES, (1 - cached) * read / cublas.BYTES_IN_MICROSECOND)
     return _START + math.hypot(reading, rows * weights / _MULTIPLICATIONS)
+
+
+def transposing_microseconds(width: int, depth: int) -> float:
+    """The way back needs its weights transposed first."""
+    return _START + width * depth / _TRANSPOSED
 
 
 def _cached(device: Device, dtype: str, weights: int) -> float:

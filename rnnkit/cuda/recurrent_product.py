@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rnnkit.batch import Batch
-from rnnkit.cuda import cublas, few_rows, memory, products, split
+from rnnkit.cuda import copies, cublas, few_rows, memory, products, split
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.few_rows import FewRows
@@ -23,6 +23,13 @@ class Method(NamedTuple):
     division: Division | None = None  # of rnnkit's tiles; None for cuBLAS, or for few rows
     splits: bool = False
     few_rows: bool = False
+
+
+class Total(NamedTuple):
+    """For all steps of a batch."""
+
+    microseconds: float
+    prepares: bool  # the weights: split forwards, and backwards transposed for few rows
 
 
 class Costs(NamedTuple):
@@ -49,12 +56,12 @@ class Costs(NamedTuple):
         width, depth = self.sizes
         return cublas.padded(self.dtype, width), cublas.padded(self.dtype, depth)
 
-    def of_batch(self, batch: Batch) -> Method:
-        """For all of its steps, with the splitting of the weights if that pays."""
+    def of_batch(self, batch: Batch) -> Total:
         rows = products.rounded_up(batch.mean_running)
-        plain, any_way = (batch.steps * _quickest(self, rows, may_split).microseconds for may_split in (False, True))
-        any_way += self.directions * split.weights_microseconds(*self.sizes)
-        return Method(min(plain, any_way), splits=any_way < plain)
+        plain, any_way = (batch.steps * _quickest(self, rows, prepared).microseconds for prepared in (False, True))
+        preparing = few_rows.transposing_microseconds if self.backwards else split.weights_microseconds
+        any_way += self.directions * preparing(*self.sizes)
+        return Total(min(plain, any_way), prepares=any_way < plain)
 
 
 class RecurrentProduct:
@@ -77,18 +84,26 @@ class RecurrentProduct:
         self._own = Products(device, config.dtype, (False, backwards)) if able else None
         may_split = not backwards and split.serves(config.dtype, config.tf32, depth)
         self._split = SplitProduct(device, width, depth) if may_split else None
-        may_be_few = not backwards and few_rows.serves(config.dtype)
+        may_be_few = few_rows.serves(config.dtype)
         self._few_rows = FewRows(device, config.dtype, config.directions, width, depth) if may_be_few else None
 
     def room_bytes(self, batch: Batch) -> int:
-        """For splitting: the weights' parts, the rows' scales, and their parts. 0 where that does not pay."""
-        return self._room(self._split, batch.size)[-1] if self._split and self._costs.of_batch(batch).splits else 0
+        """For the weights' parts, the rows' scales and their parts, or for transposed weights. 0 where neither pays."""
+        costs = self._costs
+        if not costs.of_batch(batch).prepares:
+            return 0
+        if self._split:
+            return self._room(self._split, batch.size)[-1]
+        return costs.directions * math.prod(costs.sizes) * self._item_size
 
     def prepare(self, stream: Stream, weights: int, room: int) -> None:
-        width, depth = self._costs.sizes
+        (device, dtype, _, directions, *_), (width, depth) = self._costs, self._costs.sizes
         if room and self._split:
-            for i in range(self._costs.directions):
+            for i in range(directions):
                 self._split.split(stream, weights + i * 4 * width * depth, room + i * self._split.weights_bytes)
+        elif room:
+            transposed = copies.View(weights, (directions, width, depth), (width * depth, 1, width), dtype)
+            copies.copy(device, stream, transposed, room, dtype)
 
     def launcher(
         self, stream: Stream, workspace: int, operands: int, weights: int, results: int, size: int, room: int, rows: int
@@ -100,6 +115,7 @@ class RecurrentProduct:
         right = self._item_size * math.prod(costs.padded_sizes)
         _, division, splits, are_few = _quickest(costs, products.rounded_up(rows), room > 0)
         if are_few and self._few_rows:
+            weights = room if costs.backwards else weights
             return self._few_rows.launcher(stream, operands, weights, results, rows, size, pitch), 0
         if splits and (product := self._split):
             _, scales, parts, _ = (room + start for start in self._room(product, size))
@@ -125,13 +141,13 @@ class RecurrentProduct:
 
 
 @functools.lru_cache(4096)
-def _quickest(costs: Costs, rows: int, may_split: bool) -> Method:
+def _quickest(costs: Costs, rows: int, prepared: bool) -> Method:
     (device, dtype, tf32, directions, *_), (width, depth) = costs, costs.sizes
     own = products.divide(device, dtype, Sizes(((rows, width),) * directions, depth))
     library = cublas.microseconds(dtype, tf32, rows, width * directions, depth, math.gcd(*costs.padded_sizes))
     methods = [Method(own.microseconds, own), Method(library)]
-    if may_split:
+    if prepared and not costs.backwards:
         methods.append(Method(directions * split.microseconds(dtype, tf32, rows, width, depth), splits=True))
-    if not costs.backwards:
+    if prepared or not costs.backwards:
         methods.append(Method(few_rows.microseconds(device, dtype, rows, directions * width * depth), few_rows=True))
     return min(methods, key=lambda method: method.microseconds)

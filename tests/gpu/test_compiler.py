@@ -45,7 +45,7 @@ KERNELS = {
     + [{"SOURCE": "Words<16>::Type", "TARGET": "Words<16>::Type", "RANK": 1}],
     "differences.cu": [{"STORED": name, "MOST_JOBS": 64} for name in ("double", "bfloat16")],
     "dropout.cu": [macros_of(make("gru", dtype="float64")), macros_of(make("rnn", device="cuda", dtype="float16"))],
-    "few_rows.cu": [{"STORED": name} | few_rows.MACROS for name in ("float", "double")],
+    "few_rows.cu": [{"STORED": name, "WARPS": 4} | few_rows.MACROS for name in ("float", "double")],
     "fill_padding.cu": [{"STORED": name, "MAY_BE_PACKED": False} for name in ("double", "float16")],
     "fragments.cu": [macros_of(make("lstm-projected")), macros_of(make("gru", device="cuda", dtype="bfloat16"))],
     "gate_gradients.cu": LAYERS,

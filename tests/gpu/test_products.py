@@ -71,9 +71,12 @@ def test_few_rows_from_cache_and_from_memory(variant, hidden_size, dtype, monkey
     most = few_rows.MACROS["ROWS"]
     force(monkeypatch, None)
     monkeypatch.setattr(few_rows, "microseconds", lambda device, dtype, rows, weights: 0 if rows <= most else math.inf)
+    monkeypatch.setattr(few_rows, "transposing_microseconds", lambda *given: 0)
     monkeypatch.setattr(few_rows, "_cached", lambda *given: 0.5)
     net = make(variant, "blas", 5, hidden_size, bidirectional=True, dtype=dtype)
-    assert_matches_reference(net, normal(most + 2, most + 3, 5), lengths=np.arange(most + 3))  # every count of rows
+    x, lengths = normal(most + 2, most + 3, 5), np.arange(most + 3)  # every count of rows
+    assert_matches_reference(net, x, lengths=lengths)
+    assert_gradients_match(net, x, lengths=lengths)
 
 
 def test_cublas_takes_tf32_if_it_may(monkeypatch):

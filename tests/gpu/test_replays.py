@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rnnkit as rk
+from rnnkit.cuda import few_rows, recurrent_product
 from tests.agreement import assert_close, assert_same_results
 from tests.derivatives import assert_same_gradients, flat
 from tests.gpu.support import cuda_torch, make, moved, needs_gpu, stacked
@@ -63,6 +64,13 @@ def test_every_tier(team, monkeypatch):
 def test_every_library(backend, library, on_device):
     lengths = moved(LENGTHS, library) if on_device else None
     assert_replays_match_first_calls(stacked("gru-reset-before", backend, dtype="float16"), lengths, library)
+
+
+def test_few_rows_and_their_transposed_weights(monkeypatch):
+    monkeypatch.setattr(recurrent_product, "_quickest", recurrent_product._quickest.__wrapped__)
+    for estimate in "microseconds", "transposing_microseconds":
+        monkeypatch.setattr(few_rows, estimate, lambda *given: 0)
+    assert_replays_match_first_calls(stacked("lstm", "blas", dtype="float64"), LENGTHS)
 
 
 @pytest.mark.parametrize(("size", "hidden"), [(1, 37), (900, 700)], ids=["kernels", "cublas"])
