@@ -1,6 +1,6 @@
 // A stage of a forward layer's single step (rnnkit/cuda/fused/step.py). The weights are read where they lie, and both
 // products and the cell are one launch. Macros: layer.cuh's; STAGE; tile_sums.cuh's and RESIDENT, or else TILE
-// as 0 and the WARPS of a block. With no WARPS either, cuBLAS has made the products.
+// as 0 and the WARPS and ROWS of a block. With no WARPS either, cuBLAS has made the products.
 #include "weights.cuh"
 #if TILE
 #include "tile_sums.cuh"
@@ -93,49 +93,73 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT) step(const 
 
 #elif WARPS
 
-// This thread's share of each gate's product. All of a round's loads are under way before the first is used.
-RK_INLINE void multiply(const Stored* x, const Stored* weights, int depth, int unit, int threads, real (&sums)[GATES]) {
-  constexpr int ROUND = 4;
-  x += (int64)blockIdx.y * depth, weights += (int64)unit * depth;
-#pragma unroll 1
-  for (int first = threadIdx.x & (threads - 1); first < depth; first += ROUND * threads) {
-    Stored operands[ROUND], loaded[ROUND][GATES];
-#pragma unroll
-    for (int i = 0; i < ROUND; i++) {
-      const int at = min(first + i * threads, depth - 1);
-      operands[i] = x[at];
-      for (int gate = 0; gate < GATES; gate++) loaded[i][gate] = weights[(int64)gate * UNITS * depth + at];
-    }
-#pragma unroll
-    for (int i = 0; i < ROUND; i++)
-      for (int gate = 0; gate < GATES; gate++)
-        sums[gate] += first + i * threads < depth ? (real)operands[i] * (real)loaded[i][gate] : 0;
-  }
-}
+// Some threads' work on one unit of up to ROWS sequences.
+struct Share {
+  int unit, first_row, rows, threads;
 
-// For so few sequences that each weight is used about once: a warp or a block for each unit. blockIdx.y is the
-// sequence.
-extern "C" __global__ void __launch_bounds__(32 * WARPS) step(const __grid_constant__ Arguments a) {
-  const int warp = threadIdx.x / 32, threads = 32 * a.unit_warps;
-  const int unit = a.unit_warps == 1 ? blockIdx.x * WARPS + warp : blockIdx.x;
+  // This thread's part of each gate's product, for the sequence threadIdx.x % ROWS. All of a round's loads are under
+  // way before the first is used.
+  RK_INLINE void multiply(const Stored* x, const Stored* weights, int depth, real (&results)[GATES]) const {
+    constexpr int ROUND = 4;
+    x += (int64)first_row * depth, weights += (int64)unit * depth;
+    real sums[ROWS][GATES] = {};
+#pragma unroll 1
+    for (int first = (threadIdx.x & (threads - 1)) / 32 * 32 * ROUND + threadIdx.x % 32; first < depth;
+         first += ROUND * threads) {
+      Stored operands[ROUND][ROWS], loaded[ROUND][GATES];
+#pragma unroll
+      for (int i = 0; i < ROUND; i++) {
+        const auto load = [&](const Stored* line) {
+          return first + 32 * i < depth ? (line + first)[32 * i] : Stored{};
+        };
+        for (int gate = 0; gate < GATES; gate++) loaded[i][gate] = load(weights + (int64)gate * UNITS * depth);
+        for (int row = 0; row < ROWS; row++) operands[i][row] = load(x + (int64)min(row, rows - 1) * depth);
+      }
+#pragma unroll
+      for (int i = 0; i < ROUND; i++)
+        for (int row = 0; row < ROWS; row++)
+          for (int gate = 0; gate < GATES; gate++) sums[row][gate] += (real)operands[i][row] * (real)loaded[i][gate];
+    }
+    // Two threads swap halves of their sequences, until each has one left.
+#pragma unroll
+    for (int half = ROWS / 2; half; half /= 2)
+#pragma unroll
+      for (int row = 0; row < half; row++)
+        for (int gate = 0; gate < GATES; gate++) {
+          const real low = sums[row][gate], high = sums[row + half][gate];
+          const bool keeps_high = threadIdx.x & half;
+          sums[row][gate] = (keeps_high ? high : low) + __shfl_xor_sync(~0u, keeps_high ? low : high, half);
+        }
+    for (int gate = 0; gate < GATES; gate++) results[gate] = sums[0][gate];
+  }
+};
+
+// For so few sequences that reading the weights is most of the cost: a warp or a block for each unit of ROWS sequences.
+// Blocks that read the same weights are neighbours, so that only the first goes beyond L2. Without the
+// second launch bound, the compiler saves registers by waiting for each few loads.
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) step(const __grid_constant__ Arguments a) {
+  const unsigned groups = (a.layer.batch.size + ROWS - 1) / ROWS;
+  const int warp = threadIdx.x / 32, row = threadIdx.x % ROWS, block = blockIdx.x / groups;
+  const int unit = a.unit_warps == 1 ? block * WARPS + warp : block, first_row = blockIdx.x % groups * ROWS;
   if (unit >= UNITS) return;
-  Cell cell(a, blockIdx.y, unit);
+  const Share share{unit, first_row, min(a.layer.batch.size - first_row, ROWS), 32 * a.unit_warps};
+  Cell cell(a, first_row + min(row, share.rows - 1), unit);
   real sums[2][GATES] = {};  // of the input, and recurrent
-  if (Own::INPUTS) multiply(a.x, a.own().input, a.input_size, unit, threads, sums[0]);
-  if (a.operand()) multiply(a.operand(), a.own().recurrent, Own::DEPTH, unit, threads, sums[1]);
+  if (Own::INPUTS) share.multiply(a.x, a.own().input, a.input_size, sums[0]);
+  if (a.operand()) share.multiply(a.operand(), a.own().recurrent, Own::DEPTH, sums[1]);
   const auto each_sum = [&](auto act) {
 #pragma unroll
     for (int i = 0; i < 2 * GATES; i++) act(i, sums[i / GATES][i % GATES]);
   };
-  for (int other = 1; other < 32; other *= 2)
+  for (int other = ROWS; other < 32; other *= 2)
     each_sum([&](int, real& sum) { sum += __shfl_xor_sync(~0u, sum, other); });
   if (a.unit_warps > 1) {
-    __shared__ real shares[WARPS][2 * GATES];
-    if (threadIdx.x % 32 == 0) each_sum([&](int i, real& sum) { shares[warp][i] = sum; });
+    __shared__ real parts[WARPS][2 * GATES][ROWS];
+    if (threadIdx.x % 32 < ROWS) each_sum([&](int i, real& sum) { parts[warp][i][row] = sum; });
     __syncthreads();
-    for (int other = 1; other < WARPS; other++) each_sum([&](int i, real& sum) { sum += shares[other][i]; });
+    for (int other = 1; other < WARPS; other++) each_sum([&](int i, real& sum) { sum += parts[other][i][row]; });
   }
-  if ((threadIdx.x & (threads - 1)) == 0) cell.apply(sums[0], sums[1]);
+  if ((threadIdx.x & (share.threads - 1)) < share.rows) cell.apply(sums[0], sums[1]);
 }
 
 #else

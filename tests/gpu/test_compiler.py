@@ -62,7 +62,8 @@ KERNELS = {
     "step.cu": [
         LAYERS[0] | {"STAGE": 1} | plain_tiles("float64")[0].macros(),
         LAYERS[1] | {"STAGE": 0} | plain_tiles("bfloat16")[1].macros(),
-        macros_of(make("lstm-peepholes")) | {"STAGE": 0} | step.macros_of("warps"),
+        macros_of(make("lstm-peepholes")) | {"STAGE": 0} | step.macros_of(step.Warps(1)),
+        LAYERS[1] | {"STAGE": 0} | step.macros_of(step.Warps(4)),
         LAYERS[1] | {"STAGE": 1} | step.macros_of("cublas"),
     ],
     "tile_product.cu": [

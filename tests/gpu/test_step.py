@@ -18,7 +18,7 @@ def check(monkeypatch, way, variant, dtype):
     monkeypatch.setattr(step, "ways", lambda dtype: (way,))
     monkeypatch.setattr(step, "_quickest", step._quickest.__wrapped__)
     net = make(variant, "fused", 601, 37, num_layers=2, dtype=dtype)
-    for size in (1, 70):
+    for size in (1, 3, 70):
         x, state = normal(1, size, 601), random_state(net, size)
         assert net.plan(x).kernel == "step"
         assert_matches_reference(net, x)
@@ -27,10 +27,13 @@ def check(monkeypatch, way, variant, dtype):
         assert_matches_reference(net, x, state, np.arange(size) % 2)
 
 
-@pytest.mark.parametrize("way", range(4), ids=["warps", "small", "large", "cublas"])
+@pytest.mark.parametrize("way", range(6), ids=["one row", "two rows", "four rows", "small", "large", "cublas"])
 @pytest.mark.parametrize(("variant", "dtype"), [*zip(VARIANTS, itertools.cycle(DTYPES))])
 def test_every_way(way, variant, dtype, monkeypatch):
-    check(monkeypatch, step.ways(dtype)[way], variant, dtype)
+    own = step.ways(dtype)[way]
+    for warps in step._unit_warps(own):
+        monkeypatch.setattr(step, "_unit_warps", lambda way, warps=warps: (warps,))
+        check(monkeypatch, own, variant, dtype)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import Literal, NamedTuple
 
 from rnnkit.batch import Batch
@@ -22,21 +23,27 @@ from rnnkit.cuda.sequences import DeviceBatch
 from rnnkit.cuda.stack import Stack
 from rnnkit.network import Config, Network
 
-# Who multiplies: warps, for each unit of each sequence; a block, for a tile of those; or cuBLAS, beforehand.
-type Way = Tile | Literal["warps", "cublas"]
+
+class Warps(NamedTuple):
+    rows: int  # sequences that share each read of the weights
+
+
+# Who multiplies: warps, for each unit of a few sequences; a block, for a tile of those; or cuBLAS, beforehand.
+type Way = Warps | Tile | Literal["cublas"]
 type Kernels = dict[tuple[int, Way], Kernel]  # by stage and way
 
 _WARPS = 4
-_MOST_FOR_WARPS = 65535  # sequences: a grid's limit
-_SHARED_DEPTH = 512  # from which all of a block's warps share one unit
-# For warps, as fitted on Hopper: microseconds to start, and for each unit of each sequence.
-_START, _UNIT = 2, 5.5e-4
-_CACHED_BYTES = 8e6  # of weights in a microsecond; narrower ones than float32 come no quicker
+_ROUND = 4 * LANES  # of the depth, that a warp loads at once
+# For warps, as fitted on Hopper: microseconds to start, for a round, for a warp, for a weight and for an operand that
+# a warp reads, and for a byte of weights beyond half of L2.
+_WARP_COSTS = (2.8, 0.29, 0.00019, 4.5e-07, 3.5e-07, 5e-07)
+_CELLS = 2  # microseconds to start the kernel that follows cuBLAS
 
 
 class Choice(NamedTuple):
     microseconds: float
     way: Way
+    unit_warps: int  # 1, or all of a block's
     depths: tuple[int, int]  # of the input, which is 0 for a stage without it, and of the recurrent product
 
 
@@ -45,11 +52,13 @@ def serves(config: Config, batch: Batch) -> bool:
 
 
 def ways(dtype: str) -> tuple[Way, ...]:
-    return "warps", *products.plain_tiles(dtype), "cublas"
+    return *map(Warps, (1, 2, 4)), *products.plain_tiles(dtype), "cublas"
 
 
 def macros_of(way: Way) -> dict[str, object]:
-    return way.macros() if isinstance(way, Tile) else {"TILE": 0, "WARPS": _WARPS * (way == "warps")}
+    if isinstance(way, Warps):
+        return {"TILE": 0, "WARPS": _WARPS, "ROWS": way.rows}
+    return way.macros() if isinstance(way, Tile) else {"TILE": 0, "WARPS": 0}
 
 
 def load(device: Device, network: Network) -> Kernels:
@@ -74,7 +83,9 @@ def microseconds(device: Device, network: Network, sequences: int) -> float:
 
 def describe(device: Device, network: Network, sequences: int) -> str:
     way = _choices(device, network, sequences)[0][0].way
-    return f"products by {f'tiles of {way.size} sequences' if isinstance(way, Tile) else way}"
+    if isinstance(way, Tile):
+        return f"products by tiles of {way.size} sequences"
+    return f"products by {'warps' if isinstance(way, Warps) else way}"
 
 
 class _Stage(NamedTuple):
@@ -93,8 +104,8 @@ class StepProgram(Program):
         self._states, real = States(config, batch), arithmetic_dtype(config)
 
         def stage(index: int, choice: Choice) -> _Stage:
-            (_, way, depths), shape = choice, shapes[index]
-            warps, width = _WARPS if sum(depths) >= _SHARED_DEPTH and size < _WARPS else 1, shape.gates * shape.units
+            (_, way, warps, depths), shape = choice, shapes[index]
+            width = shape.gates * shape.units
             own = [
                 StepProduct(stack.device, config, results, size, width, depth) if depth and way == "cublas" else None
                 for results, depth in zip((config.dtype, real), depths, strict=True)
@@ -148,27 +159,39 @@ def _choices(device: Device, network: Network, sequences: int) -> list[list[Choi
 def _quickest(device: Device, dtype: str, tf32: bool, shape: Shape, input_size: int, sequences: int) -> Choice:
     columns, depths = shape.gates * shape.units, [depth for depth in (input_size, shape.depth) if depth]
 
-    def time_of(way: Way) -> float:
+    def time_of(way: Way, warps: int) -> float:
         if isinstance(way, Tile):
             chunks = 0.5 + sum(ceil(depth, way.chunk) for depth in depths)
             return way.microseconds(_grid(shape, way, sequences)[0], chunks, device.multiprocessors)
-        if way == "warps":
-            read = columns * sum(depths) * max(DTYPES[dtype].size, 4)
-            return _START + sequences * (shape.units * _UNIT + read / _CACHED_BYTES)
+        if isinstance(way, Warps):
+            counts = _warp_counts(device, dtype, shape, depths, ceil(sequences, way.rows), way.rows, warps)
+            return math.sumprod(counts, _WARP_COSTS)
         moved = sequences * (2 * columns + 3 * shape.units) * max(DTYPES[dtype].size, 4) / cublas.BYTES_IN_MICROSECOND
-        return (
-            _START
-            + moved
-            + sum(min(step_product.microseconds(dtype, tf32, sequences, columns, each)) for each in depths)
-        )
+        library = sum(min(step_product.microseconds(dtype, tf32, sequences, columns, each)) for each in depths)
+        return _CELLS + moved + library
 
-    best = min(ways(dtype)[sequences > _MOST_FOR_WARPS :], key=time_of)
-    return Choice(time_of(best), best, (input_size, shape.depth))
+    options = [(way, warps) for way in ways(dtype) for warps in _unit_warps(way)]
+    best = min(options, key=lambda option: time_of(*option))
+    return Choice(time_of(*best), *best, (input_size, shape.depth))
+
+
+def _unit_warps(way: Way) -> tuple[int, ...]:
+    return (1, _WARPS) if isinstance(way, Warps) else (1,)
+
+
+def _warp_counts(
+    device: Device, dtype: str, shape: Shape, depths: list[int], groups: int, rows: int, warps: int
+) -> tuple[float, ...]:
+    """Of each thing that _WARP_COSTS lists. float64 counts twice, and 16 bits are read no quicker than float32."""
+    rounds, size = sum(ceil(depth, _ROUND * warps) for depth in depths), DTYPES[dtype].size
+    terms = groups * shape.units * sum(depths) * max(size / 4, 1)
+    uncached = max(0, shape.gates * shape.units * sum(depths) * size - device.cache_bytes / 2)
+    return 1, rounds, groups * shape.units * warps, terms * shape.gates, terms * rows, uncached
 
 
 def _grid(shape: Shape, way: Way, sequences: int, warps: int = 1) -> tuple[int, int, int]:
     if isinstance(way, Tile):
         return ceil(sequences, way.size) * ceil(shape.units, way.size // shape.gates), 1, 1
-    if way == "warps":
-        return ceil(shape.units * warps, _WARPS), sequences, 1
+    if isinstance(way, Warps):
+        return ceil(shape.units * warps, _WARPS) * ceil(sequences, way.rows), 1, 1
     return ceil(sequences * shape.units, LANES * _WARPS), 1, 1
