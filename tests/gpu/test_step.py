@@ -32,8 +32,9 @@ def check(monkeypatch, way, variant, dtype):
 def test_every_way(way, variant, dtype, monkeypatch):
     own = step.ways(dtype)[way]
     for warps in step._unit_warps(own):
-        monkeypatch.setattr(step, "_unit_warps", lambda way, warps=warps: (warps,))
-        check(monkeypatch, own, variant, dtype)
+        with monkeypatch.context() as patch:
+            patch.setattr(step, "_unit_warps", lambda way, warps=warps: (warps,))
+            check(patch, own, variant, dtype)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

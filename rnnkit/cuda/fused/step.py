@@ -36,7 +36,7 @@ _WARPS = 4
 _ROUND = 4 * LANES  # of the depth, that a warp loads at once
 # For warps, as fitted on Hopper: microseconds to start, for a round, for a warp, for a weight and for an operand that
 # a warp reads, and for a byte of weights beyond half of L2.
-_WARP_COSTS = (2.8, 0.29, 0.00019, 4.5e-07, 3.5e-07, 5e-07)
+_WARP_COSTS = (2.6, 0.099, 0.0002, 3.8e-07, 1.7e-07, 3e-07)
 _CELLS = 2  # microseconds to start the kernel that follows cuBLAS
 
 
