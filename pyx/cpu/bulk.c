@@ -47,17 +47,10 @@ static Buffers buffers_in(const RkNetwork* network, RkProductKind kind, char* sc
 
 size_t bulk_scratch_size(const RkNetwork* network, RkProductKind kind) { return buffers_in(network, kind, NULL).size; }
 
-// The size of the pieces when `count` is cut into as few as `limit` allows, as equal as `grain` allows.
-static int64_t even_piece(int64_t count, int64_t limit, int grain) {
-  return count ? round_up(divide_up(count, divide_up(count, limit)), grain) : 1;
-}
-
-// With a single block of rows, as for the weights of a narrow layer, each of `shares` gets as many strips.
-static int64_t strip_width(const RkNetwork* network, const Bulk* bulk, int shares) {
-  const int64_t columns = larger(bulk->columns, 1),
-                least = divide_up(columns * network->element_size, BLOCK_COLUMN_BYTES);
-  const int64_t strips = round_up(least, bulk->rows > BLOCK_ROWS ? 1 : shares);
-  return round_up(divide_up(columns, strips), 4 * network->arithmetic->lanes);
+// The size of the pieces when `count` is cut into as few as `limit` allows, as equal as `grain` allows. Their number
+// is first rounded up to a multiple of `shares`.
+static int64_t even_piece(int64_t count, int64_t limit, int grain, int shares) {
+  return count ? round_up(divide_up(count, round_up(divide_up(count, limit), shares)), grain) : 1;
 }
 
 typedef struct {  // a block's corner, and its rows
@@ -110,9 +103,12 @@ void multiply_bulk(const RkNetwork* network, RkProductKind kind, const Bulk* bul
                    char* scratch) {
   const Product* product = network->products[kind];
   const Buffers buffers = buffers_in(network, kind, scratch);
-  const int64_t depth = even_piece(bulk->depth, BLOCK_DEPTH, 32);
+  // With a single block of rows, as for the weights of a narrow layer, only strips can be shared out.
+  const int64_t width = even_piece(bulk->columns, BLOCK_COLUMN_BYTES / network->element_size,
+                                   4 * network->arithmetic->lanes, bulk->rows > BLOCK_ROWS ? 1 : size);
+  const int64_t depth = even_piece(bulk->depth, BLOCK_DEPTH, 32, 1);
   // Blocks of rows are numbered down one strip of columns after another, and each share is a run of them.
-  const int64_t per_strip = divide_up(bulk->rows, BLOCK_ROWS), width = strip_width(network, bulk, size);
+  const int64_t per_strip = divide_up(bulk->rows, BLOCK_ROWS);
   const int64_t blocks = per_strip * larger(1, divide_up(bulk->columns, width)), end = blocks * (rank + 1) / size;
   for (int64_t block = blocks * rank / size; block < end; block += per_strip - block % per_strip) {
     const int64_t first_row = block % per_strip * BLOCK_ROWS;

@@ -18,7 +18,7 @@ from rnnkit.cuda.script import Stream
 MACROS = {"ROWS": 4, "COLUMNS": 4, "PERIOD": 32}
 
 # As measured on Hopper.
-_CACHE_SHARE = 0.5  # of L2, that keeps weights from one step to the next
+CACHE_SHARE = 0.5  # of L2, that keeps weights from one step to the next
 _START, _CACHED_BYTES, _MULTIPLICATIONS = 2.5, 5e6, 5e6  # microseconds, and what is done in one
 _TRANSPOSED = 1.1e5  # weights in a microsecond
 
@@ -62,4 +62,4 @@ def transposing_microseconds(width: int, depth: int) -> float:
 
 def _cached(device: Device, dtype: str, weights: int) -> float:
     """The share of them that stays in L2."""
-    return min(1, _CACHE_SHARE * device.cache_bytes / (weights * DTYPES[dtype].size))
+    return min(1, CACHE_SHARE * device.cache_bytes / (weights * DTYPES[dtype].size))

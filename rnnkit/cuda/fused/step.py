@@ -6,7 +6,7 @@ import math
 from typing import Literal, NamedTuple
 
 from rnnkit.batch import Batch
-from rnnkit.cuda import cublas, kernel, memory, products
+from rnnkit.cuda import cublas, few_rows, kernel, memory, products
 from rnnkit.cuda.device import Device
 from rnnkit.cuda.dtypes import DTYPES
 from rnnkit.cuda.fused import step_product
@@ -35,7 +35,7 @@ type Kernels = dict[tuple[int, Way], Kernel]  # by stage and way
 _WARPS = 4
 _ROUND = 4 * LANES  # of the depth, that a warp loads at once
 # For warps, as fitted on Hopper: microseconds to start, for a round, for a warp, for a weight and for an operand that
-# a warp reads, and for a byte of weights beyond half of L2.
+# a warp reads, and for a byte of weights that does not stay in L2.
 _WARP_COSTS = (2.6, 0.099, 0.0002, 3.8e-07, 1.7e-07, 3e-07)
 _CELLS = 2  # microseconds to start the kernel that follows cuBLAS
 
@@ -185,7 +185,7 @@ def _warp_counts(
     """Of each thing that _WARP_COSTS lists. float64 counts twice, and 16 bits are read no quicker than float32."""
     rounds, size = sum(ceil(depth, _ROUND * warps) for depth in depths), DTYPES[dtype].size
     terms = groups * shape.units * sum(depths) * max(size / 4, 1)
-    uncached = max(0, shape.gates * shape.units * sum(depths) * size - device.cache_bytes / 2)
+    uncached = max(0, shape.gates * shape.units * sum(depths) * size - few_rows.CACHE_SHARE * device.cache_bytes)
     return 1, rounds, groups * shape.units * warps, terms * shape.gates, terms * rows, uncached
 
 
